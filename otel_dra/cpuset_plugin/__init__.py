@@ -1,0 +1,1 @@
+"""The device plugin that tells a container its exclusive CPUs."""

@@ -1,0 +1,1 @@
+"""Exporters deliver batches."""

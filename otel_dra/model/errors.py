@@ -1,0 +1,31 @@
+"""The errors that the service and the CLI treat in a way of their own."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class ConfigError(Exception):
+    """The call or the config is wrong. The message is shown with no traceback, and the exit status is 2."""
+
+
+class StartError(Exception):
+    """The config is sound but cannot be put to work, as when a port is taken. The exit status is 1."""
+
+
+class SourceError(Exception):
+    """A source cannot be read now. The message names the thing and the remedy; it is logged once."""
+
+
+class RestartNeeded(Exception):
+    """Only a new container can cure this, so the agent flushes and exits 1."""
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """The end of a message about an unknown name: the nearest valid one, or else all of them."""
+    names = sorted(valid)
+    close = difflib.get_close_matches(name[:100], names, n=1, cutoff=0.5)
+    if close:
+        return f'did you mean "{close[0]}"?'
+    return f"the valid ones are: {', '.join(names[:30])}" if names else "there are none here"

@@ -1,0 +1,55 @@
+"""What a point can be about. A point with no subject is about the node."""
+
+from __future__ import annotations
+
+import functools
+
+from msgspec import Struct
+
+from otel_dra.model import keys
+from otel_dra.model.attributes import Attributes
+
+
+class Device(Struct, frozen=True, kw_only=True, dict=True, cache_hash=True, omit_defaults=True):
+    """A GPU or a MIG instance. Keep the object from one cycle to the next: it caches its attributes."""
+
+    id: str
+    """Its UUID."""
+    model: str
+    index: int
+    """NVML's index of the board. So too `minor`, `pci_address` and `numa_node` are the board's."""
+    minor: int | None = None
+    pci_address: str = ""
+    numa_node: int | None = None
+    mig_mode: bool = False
+    """True for a board in MIG mode, never for an instance."""
+    slices: int = 0
+    """Compute slices: an instance's own, or all that a board in MIG mode has."""
+    parent: str = ""
+    """An instance's board, by UUID."""
+    profile: str = ""
+    """Such as `1g.10gb`."""
+    gpu_instance: int | None = None
+    compute_instance: int | None = None
+    profile_id: int | None = None
+    """With `placement_start`, known only where NVML grants the privilege."""
+    placement_start: int | None = None
+    simulated: bool = False
+
+    @property
+    def board(self) -> str:
+        return self.parent or self.id
+
+    @functools.cached_property
+    def attributes(self) -> Attributes:
+        return Attributes.of(
+            {
+                keys.HW_ID: self.id,
+                keys.HW_TYPE: "gpu",
+                keys.HW_MODEL: self.model,
+                keys.GPU_INDEX: self.index,
+                keys.HW_PARENT: self.parent,
+                keys.MIG_PROFILE: self.profile,
+                keys.SIMULATED: "true" if self.simulated else None,
+            }
+        )

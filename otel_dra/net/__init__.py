@@ -1,0 +1,1 @@
+"""HTTP and TLS plumbing that components and the service share."""

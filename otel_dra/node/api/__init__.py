@@ -1,0 +1,1 @@
+"""The API server, asked only about this node."""

@@ -1,0 +1,88 @@
+"""What the API server has said, reduced to what attribution needs. It holds no secret or environment."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+Name = tuple[str, str]
+"""Namespace and name."""
+
+
+class ClaimUse(Struct, frozen=True):
+    claim: str
+    """The ResourceClaim object's name, not the pod's name for it."""
+    request: str = ""
+    """Empty for all of the claim's requests."""
+
+
+class ContainerSpec(Struct, frozen=True, omit_defaults=True):
+    name: str
+    role: Literal["app", "sidecar", "init"] = "app"
+    claims: tuple[ClaimUse, ...] = ()
+    """From `resources.claims`, and from the request mappings of DRA-backed extended resources."""
+    id: str = ""
+    """The runtime's id, without its scheme."""
+    running: bool = False
+
+
+class Pod(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    uid: str
+    """The UID that the node knows it by: for a static pod the kubelet's own, not the mirror pod's."""
+    finished: bool = False
+    """Its phase is Succeeded or Failed."""
+    workload: tuple[str, str] | None = None
+    """Kind and name of its controller: a Deployment rather than its ReplicaSet."""
+    cronjob: str = ""
+    """The CronJob that owns the Job in `workload`."""
+    labels: Mapping[str, str] = {}
+    """The allow-listed ones only; so too for `namespace_labels`."""
+    namespace_labels: Mapping[str, str] = {}
+    containers: tuple[ContainerSpec, ...] = ()
+
+
+class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One entry of a claim's `status.allocation.devices.results`."""
+
+    request: str
+    """With `firstAvailable`, `<request>/<subrequest>`."""
+    driver: str
+    pool: str
+    device: str
+    admin_access: bool = False
+    consumed: Mapping[str, float] = {}
+
+
+class Claim(Struct, frozen=True):
+    uid: str
+    results: tuple[Result, ...] = ()
+    reserved_for: tuple[str, ...] = ()
+    """Pod UIDs, as they were when the claim was fetched."""
+
+
+class SliceDevice(Struct, frozen=True):
+    attributes: Mapping[str, str | int | bool] = {}
+    """The single-valued ones, under their keys as published."""
+    capacity: Mapping[str, float] = {}
+
+
+class Pool(Struct, frozen=True):
+    """The newest generation of one of this node's pools."""
+
+    complete: bool
+    devices: Mapping[str, SliceDevice]
+
+
+class ApiView(Struct, frozen=True, kw_only=True):
+    """It keeps its last content while the server is down or refuses."""
+
+    pods: Mapping[Name, Pod] = {}
+    claims: Mapping[Name, Claim] = {}
+    pools: Mapping[tuple[str, str], Pool] = {}
+    """By driver and pool name."""
+    pods_live: bool = False
+    """The watch on pods is up, so `pods` is current rather than remembered."""
+    awaited: frozenset[Name] = frozenset()
+    """Claims on which an answer is on its way: neither had nor failed yet, as at start-up."""

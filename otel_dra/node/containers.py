@@ -1,0 +1,71 @@
+"""Which containers exist and which of them run, from the names of log links and from cgroups."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec import Struct
+
+from otel_dra.node.cgroups import CgroupTree
+
+_LINK = re.compile(r"([^_]+)_([^_]+)_(.+)-([0-9a-f]{64})\.log")
+_TARGET = re.compile(r"/[^/_]+_[^/_]+_([^/_]+)/[^/]+/[^/]+$")
+
+
+class Container(Struct, frozen=True):
+    namespace: str
+    pod: str
+    name: str
+    pod_uid: str
+    """Empty where the link's target does not show it."""
+    started: int
+    """Nanoseconds since the epoch."""
+
+
+class Containers(Struct, frozen=True):
+    by_id: Mapping[str, Container] = {}
+    """Ended ones stay for a while. Pause containers are never here."""
+    cgroups: Mapping[str, str] | None = None
+    """The running containers, pause containers too: from id to the path below the cgroup mount.
+
+    None, as is `pod_uids`, where no pod's cgroup is in sight.
+    """
+    pod_uids: frozenset[str] | None = None
+    """The pods that have a cgroup. A finished pod has none."""
+
+
+class ContainerReader:
+    def __init__(self, host_root: Path) -> None:
+        self.directory = host_root / "var/log/containers"
+        self._tree = CgroupTree(host_root)
+        self._links: dict[str, tuple[str, Container] | None] = {}
+        self._last = Containers()
+
+    def read(self) -> Containers:
+        try:
+            names = os.listdir(self.directory)
+        except OSError:
+            names = []
+        by_id = self._last.by_id
+        if self._links.keys() != set(names):
+            self._links = {name: self._links.get(name) or self._read_link(name) for name in names}
+            by_id = dict(link for link in self._links.values() if link)
+        cgroups, pod_uids = self._tree.scan()
+        current = Containers(by_id, cgroups if pod_uids else None, pod_uids or None)
+        if current != self._last:
+            self._last = current
+        return self._last
+
+    def _read_link(self, name: str) -> tuple[str, Container] | None:
+        match = _LINK.fullmatch(name)
+        if not match:
+            return None
+        path = self.directory / name
+        try:
+            target, started = _TARGET.search(os.readlink(path)), os.lstat(path).st_mtime_ns
+        except OSError:
+            return None
+        return match[4], Container(match[2], match[1], match[3], target[1] if target else "", started)

@@ -1,0 +1,155 @@
+"""The kubelet's podresources socket."""
+
+from __future__ import annotations
+
+import os
+import random
+import re
+import time
+from collections.abc import Iterable, Mapping
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from otel_dra.model.cpulist import MAX_CPU_ID
+from otel_dra.model.errors import SourceError
+from otel_dra.node import podresources_pb2 as pb
+from otel_dra.node.podresources import ClaimDevice, ListedClaim, ListedContainer, ListedPod, PodResources
+
+SERVICE = "v1.PodResourcesLister"
+MAX_REPLY_BYTES = 64 * 2**20
+_ALLOCATABLE_EVERY = 60.0
+
+_UID = r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
+_CLAIM_UID = re.compile(rf"(?:/claim=|/cpu=claim-){_UID}")
+
+
+class Kubelet:
+    def __init__(self, socket: str) -> None:
+        self._socket = socket
+        self._channel: grpc.Channel | None = None
+        self._decoded: dict[bytes, ListedPod] = {}
+        self._last = PodResources()
+        self._allocatable_due = 0.0
+
+    def read(self, deadline: float) -> PodResources:
+        """The present answer, by that `time.monotonic()`: the last object again if nothing has changed."""
+        try:
+            pods = self._decode(self._call("List", deadline))
+        except (grpc.RpcError, DecodeError) as error:
+            # A new channel connects at once, where the old one would back off from a restarted kubelet.
+            self.close()
+            raise SourceError(self._explain(error)) from error
+        allocatable, cpus = self._last.allocatable, self._last.allocatable_cpus
+        if pods != self._last.pods or time.monotonic() >= self._allocatable_due:
+            try:
+                reply = pb.AllocatableReply.FromString(self._call("GetAllocatableResources", deadline))
+            except (grpc.RpcError, DecodeError):
+                self._allocatable_due = 0.0  # The last totals stand, and the next cycle asks again.
+            else:
+                allocatable, cpus = _resources(reply.devices), _cpus(reply.cpu_ids)
+                self._allocatable_due = time.monotonic() + _ALLOCATABLE_EVERY
+        current = PodResources(pods, allocatable, cpus)
+        if current != self._last:
+            self._last = current
+        return self._last
+
+    def close(self) -> None:
+        if self._channel is not None:
+            self._channel.close()
+        self._channel, self._allocatable_due = None, 0.0
+
+    def _call(self, method: str, deadline: float) -> bytes:
+        if self._channel is None:
+            options = [
+                ("grpc.max_receive_message_length", MAX_REPLY_BYTES),
+                ("grpc.use_local_subchannel_pool", 1),
+                ("grpc.default_authority", "localhost"),
+            ]
+            self._channel = grpc.insecure_channel(f"unix:{self._socket}", options)
+        call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(f"/{SERVICE}/{method}")
+        pause = 0.02
+        while True:
+            try:
+                return call(b"", timeout=max(deadline - time.monotonic(), 0.01))
+            except grpc.RpcError as error:
+                # All clients share one bucket, which refills in 100 ms.
+                if not _rate_limited(error) or time.monotonic() + pause >= deadline:
+                    raise
+            time.sleep(pause * random.uniform(0.5, 1))
+            pause = min(pause * 2, 0.2)
+
+    def _decode(self, reply: bytes) -> tuple[ListedPod, ...]:
+        encoded = pb.EncodedListReply.FromString(reply).pods
+        self._decoded = {raw: self._decoded.get(raw) or decode_pod(raw) for raw in encoded}
+        # The kubelet's order changes from call to call.
+        return tuple(sorted(self._decoded.values(), key=lambda pod: (pod.namespace, pod.name)))
+
+    def _explain(self, error: grpc.RpcError | DecodeError) -> str:
+        if isinstance(error, DecodeError):
+            return f"the reply from {self._socket} is not a podresources list; check node.podresources_socket"
+        try:
+            os.stat(self._socket)
+        except PermissionError:
+            return f"no permission to reach {self._socket}; run the agent as UID 0"
+        except OSError:
+            return (
+                f"there is no kubelet socket at {self._socket}, so no holders are known; "
+                "mount its directory or set node.podresources_socket"
+            )
+        if _rate_limited(error):
+            return "the kubelet's rate limit rejected every try; find the client that floods podresources"
+        if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
+            return (
+                f"the kubelet's reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB; "
+                "upgrade the kubelet to a release that does not repeat a claim's devices"
+            )
+        if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+            return f"the kubelet did not answer in time on {self._socket}; check its health"
+        return f"the kubelet does not answer on {self._socket} ({error.code().name}); check that it runs"
+
+
+def decode_pod(raw: bytes) -> ListedPod:
+    pod = pb.Pod.FromString(raw)
+    containers = tuple(
+        ListedContainer(c.name, _claims(c.dynamic_resources), _resources(c.devices), _cpus(c.cpu_ids))
+        for c in pod.containers
+    )
+    return ListedPod(pod.namespace, pod.name, containers, _cpus(pod.cpu_ids))
+
+
+def _rate_limited(error: grpc.RpcError) -> bool:
+    # An oversized reply has the same code.
+    return error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED and "rate limit" in (error.details() or "")
+
+
+def _cpus(ids: Iterable[int]) -> frozenset[int]:
+    return frozenset(cpu for cpu in ids if 0 <= cpu <= MAX_CPU_ID)
+
+
+def _resources(entries: Iterable[pb.Devices]) -> Mapping[str, tuple[str, ...]]:
+    # A resource is listed once for each NUMA node, or even for each device.
+    ids: dict[str, set[str]] = {}
+    for entry in entries:
+        ids.setdefault(entry.resource_name, set()).update(entry.device_ids)
+    return {resource: tuple(sorted(ids[resource])) for resource in sorted(ids)}
+
+
+def _claims(entries: Iterable[pb.DynamicResource]) -> tuple[ListedClaim, ...]:
+    # The kubelet lists a claim once for each request that the container names, and a claim's devices
+    # once for each prepare call.
+    found: dict[tuple[str, str], tuple[set[ClaimDevice], set[str]]] = {}
+    for entry in entries:
+        devices, cdi_names = found.setdefault((entry.claim_namespace, entry.claim_name), (set(), set()))
+        last: dict[str, pb.ClaimResource] = {}
+        for resource in entry.claim_resources:
+            devices.add(ClaimDevice(resource.driver_name, resource.pool_name, resource.device_name))
+            # CDI names accumulate, quadratically in all. A device's last listing has all that it needs.
+            last[f"{resource.driver_name}/{resource.device_name}"] = resource
+        cdi_names.update(cdi.name for resource in last.values() for cdi in resource.cdi_devices)
+    claims = []
+    for (namespace, name), (devices, cdi_names) in sorted(found.items()):
+        uids = {match[1] for cdi in cdi_names if (match := _CLAIM_UID.search(cdi))}
+        uid = uids.pop() if len(uids) == 1 else ""
+        claims.append(ListedClaim(namespace, name, tuple(sorted(devices)), tuple(sorted(cdi_names)), uid))
+    return tuple(claims)

@@ -1,0 +1,1 @@
+"""Processors are stateless views of a cycle."""

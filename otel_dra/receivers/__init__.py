@@ -1,0 +1,1 @@
+"""Receivers read subjects, and know nothing of pods."""

@@ -1,0 +1,1 @@
+"""Config, the component registry, the cycle, storage and health."""

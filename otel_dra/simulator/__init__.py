@@ -1,0 +1,1 @@
+"""A stand-in for a node, at its outer edges only."""

@@ -1,0 +1,228 @@
+"""The scenario format: one YAML or JSON file that says what a simulated node has and what happens on it.
+
+Times are seconds into the story. The simulated kubelet, host files, API server and NVML library all
+derive their answers from the same scenario and the same clock, so they agree.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+import uuid
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+
+class _Part(Struct, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class _Span(_Part, kw_only=True):
+    start: float = -3600.0
+    end: float | None = None
+
+    def exists_at(self, now: float) -> bool:
+        return self.start <= now and (self.end is None or now < self.end)
+
+
+class MigInstance(_Span, kw_only=True):
+    profile: str
+    """Such as `1g.10gb`."""
+    placement: int
+    """Its first memory slice."""
+    gpu_instance: int
+    dynamic: bool = False
+    """Made at prepare, so its ResourceSlice entry has no UUID."""
+
+
+class Fault(_Span, kw_only=True):
+    kind: Literal["lost", "hang", "crash", "unsupported", "failed", "impossible", "counter_reset"]
+    call: str = ""
+    """The NVML function that it affects, without a version suffix; empty for all of the GPU's readings."""
+
+
+class Xid(_Part, kw_only=True):
+    at: float
+    code: int
+    gpu_instance: int | None = None
+
+
+class Gpu(_Span, kw_only=True):
+    """Its place in `Scenario.gpus` is its NVML index."""
+
+    minor: int
+    model: Literal["H100", "A100", "L4", "T4"] = "H100"
+    numa_node: int = 0
+    mig: list[MigInstance] | None = None
+    """A list, even an empty one, puts it in MIG mode."""
+    faults: list[Fault] = []
+    xids: list[Xid] = []
+
+
+class DriverFault(_Span, kw_only=True):
+    kind: Literal["absent", "not_loaded", "mismatch", "hang"]
+
+
+class Driver(_Part, kw_only=True):
+    version: str = "580.126.09"
+    privileged: bool = False
+    """Whether NVML answers the calls that need privilege, such as a MIG instance's placement."""
+    faults: list[DriverFault] = []
+
+
+class Load(_Part, kw_only=True):
+    """Busy at `level` for the first `duty` of every `period` seconds."""
+
+    level: float = 0.0
+    period: float = 10.0
+    duty: float = 1.0
+
+    def busy_seconds(self, start: float, end: float) -> float:
+        def until(moment: float) -> float:
+            periods = math.floor(moment / self.period)
+            on = self.duty * self.period
+            return periods * on + min(moment - periods * self.period, on)
+
+        return self.level * (until(end) - until(start)) if end > start else 0.0
+
+
+class Target(_Part, kw_only=True):
+    """A GPU, by its minor number, or one of its MIG instances."""
+
+    gpu: int
+    gpu_instance: int | None = None
+
+
+class Process(Target, kw_only=True):
+    """It runs for as long as its pod does, unless it has times of its own."""
+
+    load: Load = msgspec.field(default_factory=Load)
+    memory_mib: int = 1024
+    kind: Literal["compute", "graphics", "mps"] = "compute"
+    start: float | None = None
+    end: float | None = None
+
+
+class ClaimedGpu(Target, kw_only=True):
+    request: str = "gpu"
+
+
+class OtherDevice(_Part, kw_only=True):
+    driver: str
+    name: str
+    request: str = "device"
+
+
+class Claim(_Part, kw_only=True):
+    """A ResourceClaim. Pods of one namespace share a claim by giving the same one."""
+
+    name: str
+    gpus: list[ClaimedGpu] = []
+    cpus: str = ""
+    """A CPU list, granted by the CPU driver."""
+    others: list[OtherDevice] = []
+    admin_access: bool = False
+    prepared: bool = True
+
+
+class Container(_Part, kw_only=True):
+    name: str = "ctr"
+    role: Literal["app", "sidecar", "init"] = "app"
+    claims: list[str] = []
+    """`<claim>` or `<claim>/<request>`."""
+    resources: dict[str, list[str]] = {}
+    """Device-plugin ids, by resource name."""
+    cpus: str = ""
+    """A CPU list, granted by the static CPU manager."""
+    effective_cpus: str | None = None
+    """What its cgroup allows, where that is not what it should be."""
+    cpu_load: float = 0.0
+    """The fraction of each of its exclusive CPUs that it keeps busy; without any, of one CPU."""
+    processes: list[Process] = []
+
+
+class Pod(_Span, kw_only=True):
+    namespace: str
+    name: str
+    labels: dict[str, str] = {}
+    workload: str = ""
+    """Such as `Deployment/web`."""
+    claims: list[Claim] = []
+    containers: list[Container] = []
+    cpus: str = ""
+    """A pod-level CPU list."""
+
+    @property
+    def uid(self) -> str:
+        return stable_uid("pod", self.namespace, self.name, self.start)
+
+    def container_id(self, container: Container) -> str:
+        return "".join(stable_uid(half, self.uid, container.name) for half in "ab").replace("-", "")
+
+
+class Cpus(_Part, kw_only=True):
+    """Threads are numbered as Linux does: every core's first thread, then every core's second."""
+
+    sockets: int = 1
+    cores_per_socket: int = 8
+    threads_per_core: int = 2
+    offline: str = ""
+    reserved: str = ""
+
+
+class Scenario(_Part, kw_only=True):
+    node: str = "node-a"
+    epoch: float = 0.0
+    """When the story's clock read 0, in seconds since the Unix epoch."""
+    clock_file: str = ""
+    """A file that holds the story's present time, for a test that steps it. Empty: real time passes."""
+    driver: Driver = msgspec.field(default_factory=Driver)
+    gpus: list[Gpu] = []
+    cpus: Cpus = msgspec.field(default_factory=Cpus)
+    cgroups: str = "v2-systemd-containerd"
+    """`<v1|v2>-<systemd|cgroupfs>-<runtime>`."""
+    allocatable: dict[str, list[str]] = {}
+    namespace_labels: dict[str, dict[str, str]] = {}
+    pods: list[Pod] = []
+    host_processes: list[Process] = []
+
+    def now(self) -> float:
+        return float(Path(self.clock_file).read_text()) if self.clock_file else time.time() - self.epoch
+
+    def processes(self) -> list[tuple[int, Process, Pod | None, Container | None]]:
+        """Every GPU process of the story, with its PID and with `start` and `end` filled in."""
+        found: list[tuple[int, Process, Pod | None, Container | None]] = []
+        owners = [(pod, c, c.processes) for pod in self.pods for c in pod.containers]
+        for pod, container, processes in [(None, None, self.host_processes), *owners]:
+            for number, process in enumerate(processes):
+                life = pod or _Span()
+                start = life.start if process.start is None else process.start
+                end = life.end if process.end is None else process.end
+                name = stable_uid("pid", pod and container and pod.container_id(container), number)
+                pid = 5_000_000 + int(name[:7], 16)  # Above any real PID.
+                found.append((pid, msgspec.structs.replace(process, start=start, end=end), pod, container))
+        return found
+
+
+def stable_uid(*parts: object) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, repr(parts)))
+
+
+def gpu_uuid(minor: int) -> str:
+    return f"GPU-{minor:08d}-1111-2222-3333-444444444444"
+
+
+def mig_uuid(minor: int, instance: MigInstance) -> str:
+    return f"MIG-{stable_uid('mig', minor, instance.gpu_instance, instance.start)}"
+
+
+def from_plain(values: dict[str, Any]) -> Scenario:
+    return msgspec.convert(values, Scenario)
+
+
+def load_scenario(path: Path) -> Scenario:
+    decode = msgspec.json.decode if path.suffix == ".json" else msgspec.yaml.decode
+    return decode(path.read_bytes(), type=Scenario)
