@@ -9,3 +9,10 @@ QUEUED = Metric("otel_dra.exporter.queued", "gauge", "{item}", "Points or events
 DROPPED = Metric(
     "otel_dra.exporter.dropped", "counter", "{item}", "Points or events given up.", (*_ITEMS, "reason")
 )
+RETRIES = Metric(
+    "otel_dra.exporter.retries", "counter", "{request}", "Requests that failed and will be repeated.", _ITEMS
+)
+QUEUE_USAGE = Metric("otel_dra.exporter.queue.usage", "gauge", "By", "Size of what is queued.", ("exporter",))
+QUEUE_LIMIT = Metric(
+    "otel_dra.exporter.queue.limit", "gauge", "By", "Size past which the oldest is dropped.", ("exporter",)
+)

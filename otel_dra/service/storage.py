@@ -1,0 +1,278 @@
+"""Records and queues, committed together.
+
+Memory holds the truth and the file follows it, one transaction at a time, on a thread of its own. So
+whatever the disk does, the agent carries on, and the file catches up when it can.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+import time
+from collections.abc import Callable, Mapping
+from queue import SimpleQueue
+from typing import TYPE_CHECKING
+
+from otel_dra.model.batch import Signal
+from otel_dra.model.catalog import delivery
+from otel_dra.model.telemetry import Telemetry
+from otel_dra.service.storage_queue import POSITION, StoredEntry, StoredQueue
+
+if TYPE_CHECKING:
+    from otel_dra.service.storage_file import StorageFile
+
+OPEN_WAIT = 10.0
+DISK_WAIT = 1.0
+"""Seconds for which a commit, a read or `close` waits for the disk."""
+UNREADABLE_AFTER = 60.0
+"""Seconds for which a backlog that cannot be read may hold up newer entries."""
+MAX_UNWRITTEN_BYTES = 16 * 2**20
+"""What the queues keep in memory while the disk takes nothing."""
+
+
+class Storage:
+    """The `Store` of `otel_dra.model.store`."""
+
+    def __init__(self, directory: str | None, telemetry: Telemetry) -> None:
+        self.durable = bool(directory)
+        self._directory = directory or ""
+        self._telemetry = telemetry
+        self._staged_records: dict[str, bytes] = {}
+        self._staged_entries: list[StoredEntry] = []
+
+        self._lock = threading.RLock()
+        self._records: dict[str, bytes] = {}
+        self._queues: dict[tuple[str, str], StoredQueue] = {}
+        self._unwritten: dict[StoredEntry, None] = {}
+        self._removed: set[int] = set()
+        self._next_row: int | None = None  # Known once the file has been read.
+
+        self._file: StorageFile | None = None
+        self._jobs: SimpleQueue[tuple[Callable[[StorageFile], None], threading.Event] | None] = SimpleQueue()
+        self._next_write: threading.Event | None = None
+        self._overdue: threading.Event | None = None
+        self._unreadable_since: float | None = None
+
+    def open(self) -> None:
+        if not self.durable:
+            return
+        from otel_dra.service.storage_file import StorageFile
+
+        self._file = StorageFile(self._directory, functools.partial(self._telemetry.warn, "storage file"))
+        threading.Thread(target=self._work, args=(self._file,), name="storage", daemon=True).start()
+        self._wait(self._submit(self._adopt), OPEN_WAIT)
+
+    def load(self, key: str) -> bytes | None:
+        with self._lock:
+            return self._staged_records.get(key, self._records.get(key))
+
+    def save(self, key: str, value: bytes) -> None:
+        with self._lock:
+            self._staged_records[key] = value
+
+    def queue(self, exporter: str, signal: Signal, max_age: float, wake: Callable[[], None]) -> StoredQueue:
+        with self._lock:
+            queue = self._queue(exporter, signal)
+            for entry in queue.entries:
+                entry.expires += max_age - queue.max_age
+            queue.max_age, queue.wake = max_age, wake
+        return queue
+
+    def commit(self) -> None:
+        """Writes what the cycle saved and queued, and then shows it to the senders."""
+        with self._lock:
+            self._records.update(self._staged_records)
+            entries, self._staged_entries, self._staged_records = self._staged_entries, [], {}
+            if self._file is not None:
+                self._unwritten.update(dict.fromkeys(entries))
+            self._expire_unclaimed()
+        if self._file is not None:
+            self._wait(self._write_soon(), DISK_WAIT)
+        with self._lock:
+            for entry in entries:
+                entry.queue.add(entry)
+            self._limit_memory()
+        for queue in {entry.queue for entry in entries}:
+            if queue.wake:
+                queue.wake()
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._write_soon()
+            closed = self._submit(lambda file: file.close())
+            self._jobs.put(None)
+            self._wait(closed, DISK_WAIT)
+            self._file = None
+
+    # What the queues call.
+
+    def stage(self, entry: StoredEntry) -> None:
+        with self._lock:
+            self._staged_entries.append(entry)
+
+    def read(self, entry: StoredEntry) -> bytes | None:
+        row = entry.row
+        if row is None:
+            return None
+        found: list[bytes | None] = []
+        if self._file is not None and not self._is_stalled():
+            self._wait(self._submit(lambda file: found.append(file.read(row))), DISK_WAIT)
+        if found:
+            self._unreadable_since = None
+            return found[0]
+        self._unreadable_since = self._unreadable_since or time.monotonic()
+        if time.monotonic() - self._unreadable_since > UNREADABLE_AFTER:
+            return None
+        raise OSError(f"the queue in {self._directory} cannot be read now; check the disk")
+
+    def records_under(self, prefix: str) -> dict[str, bytes]:
+        with self._lock:
+            return {k.removeprefix(prefix): v for k, v in self._records.items() if k.startswith(prefix)}
+
+    def remove(self, entry: StoredEntry, position: Mapping[str, bytes] | None) -> None:
+        with self._lock:
+            self._forget(entry)
+            if position is not None:
+                self._set_position(entry.queue, position)
+        if self._file is not None:
+            self._write_soon()
+
+    # With the lock held.
+
+    def _queue(self, exporter: str, signal: str) -> StoredQueue:
+        if (exporter, signal) not in self._queues:
+            self._queues[exporter, signal] = StoredQueue(self, exporter, signal)
+        return self._queues[exporter, signal]
+
+    def _forget(self, entry: StoredEntry) -> None:
+        entry.queue.discard(entry)
+        self._unwritten.pop(entry, None)
+        if entry.row is not None:
+            self._removed.add(entry.row)
+
+    def _set_position(self, queue: StoredQueue, position: Mapping[str, bytes]) -> None:
+        for name in self.records_under(queue.prefix):
+            del self._records[queue.prefix + name]
+        self._records.update({queue.prefix + name: value for name, value in position.items()})
+
+    def _expire_unclaimed(self) -> None:
+        for queue in [queue for queue in self._queues.values() if queue.wake is None]:
+            while (entry := queue.oldest()) and entry.expires <= time.monotonic():
+                self._forget(entry)
+                self._telemetry.count(
+                    delivery.DROPPED,
+                    entry.items,
+                    exporter=queue.exporter,
+                    signal=queue.signal,
+                    reason="expired",
+                )
+            if queue.entries:
+                self._telemetry.warn(
+                    f"unclaimed {queue.exporter}",
+                    f"{self._directory} holds data for the exporter {queue.exporter}, which is not in any "
+                    "pipeline; it is kept until its max_age in case that exporter comes back",
+                )
+            else:
+                self._set_position(queue, {})
+                del self._queues[queue.exporter, queue.signal]
+
+    def _limit_memory(self) -> None:
+        """Lets go of the oldest unwritten payloads, metrics first. Their sender counts them as lost."""
+        excess = sum(entry.size for entry in self._unwritten) - MAX_UNWRITTEN_BYTES
+        for entry in sorted(self._unwritten, key=lambda entry: entry.queue.signal != "metrics"):
+            if excess <= 0:
+                break
+            excess -= entry.size
+            entry.payload = None
+            del self._unwritten[entry]
+
+    # The way to the disk's thread.
+
+    def _submit(self, job: Callable[[StorageFile], None]) -> threading.Event:
+        done = threading.Event()
+        self._jobs.put((job, done))
+        return done
+
+    def _write_soon(self) -> threading.Event:
+        with self._lock:
+            if self._next_write is None:
+                self._next_write = self._submit(self._write)
+            return self._next_write
+
+    def _is_stalled(self) -> bool:
+        overdue = self._overdue
+        return overdue is not None and not overdue.is_set()
+
+    def _wait(self, done: threading.Event, seconds: float) -> None:
+        if not self._is_stalled() and not done.wait(seconds):
+            self._overdue = done
+            self._report(f"the disk has not answered in {seconds:g} s; check its health and load")
+
+    def _report(self, problem: str) -> None:
+        self._telemetry.source(
+            "storage",
+            f"cannot use {self._directory}: {problem}. Until then the agent carries on in memory, "
+            "which a restart loses",
+        )
+
+    # On the disk's thread.
+
+    def _work(self, file: StorageFile) -> None:
+        while item := self._jobs.get():
+            job, done = item
+            try:
+                job(file)
+            except Exception as error:
+                self._report(str(error))
+            done.set()
+
+    def _adopt(self, file: StorageFile) -> None:
+        """Takes in what an earlier run left. If that comes late, its entries go first and its records lose."""
+        records, rows = file.contents()
+        now, monotonic = time.time(), time.monotonic()
+        with self._lock:
+            self._records = records | self._records
+            self._next_row = rows[-1].id + 1 if rows else 1
+            for key in records:
+                if key.startswith(POSITION) and len(words := key.split(" ")) > 3:
+                    self._queue(words[1], words[2])
+            for row in reversed(rows):
+                queue = self._queue(row.exporter, row.signal)
+                queue.max_age = queue.max_age or row.max_age
+                expires = monotonic + queue.max_age - max(now - row.created, 0)
+                queue.add(StoredEntry(queue, row.items, row.size, expires, row=row.id), first=True)
+            wakes = [queue.wake for queue in self._queues.values() if queue.wake and queue.entries]
+        self._telemetry.source("storage")
+        for wake in wakes:
+            wake()
+
+    def _write(self, file: StorageFile) -> None:
+        from otel_dra.service.storage_file import Row
+
+        try:
+            if self._next_row is None:
+                self._adopt(file)
+        finally:
+            with self._lock:
+                self._next_write = None
+        added = []
+        with self._lock:
+            assert self._next_row is not None
+            records, entries, removed = dict(self._records), list(self._unwritten), set(self._removed)
+            for entry in entries:
+                if entry.row is None:
+                    entry.row, self._next_row = self._next_row, self._next_row + 1
+                queue = entry.queue
+                created = time.time() - (time.monotonic() - entry.expires + queue.max_age)
+                row = Row(
+                    entry.row, queue.exporter, queue.signal, created, queue.max_age, entry.items, entry.size
+                )
+                added.append((row, entry.payload or b""))
+        file.write(records, added, removed)
+        with self._lock:
+            self._removed -= removed
+            for entry in entries:
+                self._unwritten.pop(entry, None)
+                if entry.queue.oldest() not in (None, entry):  # The next to be sent is worth keeping.
+                    entry.payload = None
+        self._telemetry.source("storage")

@@ -1,0 +1,272 @@
+"""The storage directory and its SQLite file. Every call here may block on the disk."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import os
+import sqlite3
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+FORMAT = 1
+FILE_NAME = "otel-dra.db"
+
+_APPLICATION_ID = int.from_bytes(b"odra")
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE records (key TEXT PRIMARY KEY, checksum INTEGER, value BLOB);
+CREATE TABLE entries (
+    id INTEGER PRIMARY KEY, exporter TEXT, signal TEXT, created REAL, max_age REAL, items INTEGER,
+    size INTEGER, checksum INTEGER, payload BLOB
+);
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+_INSERT = {
+    "records": "INSERT OR REPLACE INTO records VALUES (?, ?, ?)",
+    "entries": "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+}
+_SETTINGS = """
+PRAGMA journal_mode = WAL;
+PRAGMA synchronous = FULL;
+PRAGMA secure_delete = OFF;
+PRAGMA cache_size = -256;
+PRAGMA temp_store = MEMORY;
+PRAGMA wal_autocheckpoint = 256;
+PRAGMA journal_size_limit = 2097152;
+"""
+_MAX_FREE_PAGES = 1024
+_MAX_PROBES = 100_000
+
+# SQLITE_ERROR is what a statement gets from a schema that is no longer ours.
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_FULL = "the disk is full; free some space or lower sending_queue.max_bytes"
+_READ_ONLY = "the disk is read-only; mount a writable volume there"
+_DENIED = "it cannot be written to; check its owner and mode"
+_BY_ERRNO = {errno.ENOSPC: _FULL, errno.EDQUOT: _FULL, errno.EROFS: _READ_ONLY, errno.EACCES: _DENIED}
+_BY_CODE = {sqlite3.SQLITE_FULL: _FULL, sqlite3.SQLITE_READONLY: _READ_ONLY}
+
+
+class Unusable(Exception):
+    """The directory cannot be used now. The message gives the cause and the remedy."""
+
+
+class Row(NamedTuple):
+    """An entry without its payload."""
+
+    id: int
+    exporter: str
+    signal: str
+    created: float
+    max_age: float
+    items: int
+    size: int
+
+
+_ROW_TYPES = (int, str, str, float, float, int, int)
+
+
+class StorageFile:
+    """For one thread. It connects when first used, and again after damage."""
+
+    def __init__(self, directory: str, warn: Callable[[str], None]) -> None:
+        self._path = Path(directory, FILE_NAME)
+        self._warn = warn
+        self._lock: int | None = None
+        self._db: sqlite3.Connection | None = None
+        self._inode = 0
+        self._damaged = False
+        self._stored: dict[str, bytes] = {}
+
+    def contents(self) -> tuple[dict[str, bytes], list[Row]]:
+        """The records, and the entries from the oldest."""
+        return self._attempt(self._contents)  # type: ignore[no-any-return]
+
+    def read(self, row: int) -> bytes | None:
+        query = "SELECT checksum, payload FROM entries WHERE id = ?"
+        found = self._attempt(lambda db: db.execute(query, (row,)).fetchone())
+        return found[1] if found and _is_intact(*found) else None
+
+    def write(
+        self, records: Mapping[str, bytes], added: Iterable[tuple[Row, bytes]], removed: Iterable[int]
+    ) -> None:
+        """One transaction. `records` are all that there are; only those that differ are written."""
+
+        def transact(db: sqlite3.Connection) -> None:
+            changed = [(k, zlib.crc32(v), v) for k, v in records.items() if self._stored.get(k) != v]
+            with db:
+                db.executemany("DELETE FROM entries WHERE id = ?", [(row,) for row in removed])
+                gone = [(key,) for key in self._stored if key not in records]
+                db.executemany("DELETE FROM records WHERE key = ?", gone)
+                db.executemany(_INSERT["records"], changed)
+                db.executemany(_INSERT["entries"], [(*row, zlib.crc32(data), data) for row, data in added])
+            self._stored = dict(records)
+            if db.execute("PRAGMA freelist_count").fetchone()[0] > _MAX_FREE_PAGES:
+                db.executescript("PRAGMA incremental_vacuum")
+
+        if self._db is not None and self._was_removed():
+            self._warn(f"{self._path} was removed or replaced; what was queued in it is lost")
+            self.close()
+        self._attempt(transact)
+
+    def close(self) -> None:
+        self._disconnect()
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def _attempt(self, action: Callable[[sqlite3.Connection], Any], may_repair: bool = True) -> Any:
+        try:
+            return action(self._db or self._connect())
+        except OSError as error:
+            raise Unusable(_BY_ERRNO.get(error.errno or 0) or f"{error.strerror}; check the path") from error
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+            if code in _DAMAGE:
+                self._damaged = True
+                self._disconnect()
+                if may_repair:
+                    return self._attempt(action, may_repair=False)
+            elif self._db is not None:
+                # On a full disk this lets the next transaction reuse the log's space.
+                with contextlib.suppress(sqlite3.Error):
+                    self._db.executescript("PRAGMA wal_checkpoint(RESTART)")
+            raise Unusable(_BY_CODE.get(code) or f"{error}; check the disk and its free space") from error
+
+    def _contents(self, db: sqlite3.Connection) -> tuple[dict[str, bytes], list[Row]]:
+        records = db.execute("SELECT key, checksum, value FROM records").fetchall()
+        self._stored = {k: v for k, checksum, v in records if isinstance(k, str) and _is_intact(checksum, v)}
+        rows = db.execute(f"SELECT {', '.join(Row._fields)} FROM entries ORDER BY id").fetchall()
+        if len(self._stored) < len(records) or any(tuple(map(type, row)) != _ROW_TYPES for row in rows):
+            raise sqlite3.DatabaseError("a row is damaged")
+        return dict(self._stored), [Row(*row) for row in rows]
+
+    def _connect(self) -> sqlite3.Connection:
+        self._take_directory()
+        self._refuse_newer(_format_in_header(self._path))
+        if self._damaged:
+            self._repair()
+        db = _open(self._path)
+        try:
+            version = db.execute("PRAGMA user_version").fetchone()[0]
+            self._refuse_newer(version if _marked_as_ours(db) else 0)
+            if version == 0:
+                db.executescript("PRAGMA auto_vacuum = INCREMENTAL;" + _SCHEMA)
+            db.executescript(_SETTINGS)
+            self._inode = self._path.stat().st_ino
+        except BaseException:
+            db.close()
+            raise
+        self._db, self._stored = db, {}
+        return db
+
+    def _take_directory(self) -> None:
+        directory = self._path.parent
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.statvfs(directory).f_flag & os.ST_RDONLY:
+            raise Unusable(_READ_ONLY)
+        if not all(os.access(path, os.W_OK) for path in (directory, self._path) if path.exists()):
+            raise Unusable(_DENIED)
+        if self._lock is None:
+            lock = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except OSError as error:
+                os.close(lock)
+                if isinstance(error, BlockingIOError):
+                    raise Unusable("another agent is using it; give each a directory of its own") from None
+                raise
+            self._lock = lock
+
+    def _refuse_newer(self, version: int) -> None:
+        if version > FORMAT:
+            raise Unusable(
+                f"{FILE_NAME} has format {version}, from a newer release, and is left as it is; "
+                "upgrade the agent or move the file away"
+            )
+
+    def _repair(self) -> None:
+        """Copies what is readable to a new file, which then takes the old one's place in one step."""
+        fresh, aside = (self._path.with_suffix(suffix) for suffix in (".new", ".damaged"))
+        for leftover in (fresh, Path(f"{fresh}-journal")):
+            leftover.unlink(missing_ok=True)
+        with contextlib.closing(_open(self._path)) as old, contextlib.closing(_open(fresh)) as new:
+            old.text_factory = lambda raw: raw.decode(errors="replace")
+            with contextlib.suppress(sqlite3.Error):
+                old.execute("PRAGMA writable_schema = ON")  # Or a truncated file cannot be read at all.
+            new.executescript("PRAGMA auto_vacuum = INCREMENTAL;" + _SCHEMA)
+            with new:
+                kept = {t: new.executemany(sql, _readable(old, t)).rowcount for t, sql in _INSERT.items()}
+        with contextlib.suppress(OSError):
+            aside.unlink(missing_ok=True)
+            os.link(self._path, aside)
+        Path(f"{self._path}-wal").unlink(missing_ok=True)
+        fresh.replace(self._path)
+        self._damaged = False
+        self._warn(
+            f"{self._path} was damaged; {kept['records']} records and {kept['entries']} queue entries "
+            f"were readable and are kept, and the old file is now {aside.name}; check the disk"
+        )
+
+    def _was_removed(self) -> bool:
+        try:
+            return self._path.stat().st_ino != self._inode
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+
+    def _disconnect(self) -> None:
+        if self._db is not None:
+            with contextlib.suppress(sqlite3.Error):
+                self._db.close()
+            self._db = None
+
+
+def _open(path: Path) -> sqlite3.Connection:
+    if not path.exists():
+        path.touch(mode=0o600)
+    db = sqlite3.connect(path, timeout=0.5)
+    # With this, WAL needs no shared-memory file, which a full disk could not hold.
+    db.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return db
+
+
+def _marked_as_ours(db: sqlite3.Connection) -> bool:
+    return bool(db.execute("PRAGMA application_id").fetchone()[0] == _APPLICATION_ID)
+
+
+def _format_in_header(path: Path) -> int:
+    """Read without SQLite, so that a newer file is recognised even if it seems damaged."""
+    try:
+        with path.open("rb") as file:
+            header = file.read(72)
+    except FileNotFoundError:
+        return 0
+    return int.from_bytes(header[60:64]) if int.from_bytes(header[68:72]) == _APPLICATION_ID else 0
+
+
+def _is_intact(checksum: object, value: object) -> bool:
+    return isinstance(value, bytes) and zlib.crc32(value) == checksum
+
+
+def _readable(db: sqlite3.Connection, table: str) -> Iterator[tuple[Any, ...]]:
+    """The intact rows. A scan stops at the first bad page, so it comes from both ends and then probes."""
+    ids: set[int] = set()
+    for order in ("ASC", "DESC"):
+        with contextlib.suppress(sqlite3.Error, UnicodeDecodeError):
+            ids.update(row for (row,) in db.execute(f"SELECT rowid FROM {table} ORDER BY rowid {order}"))
+    first, last = min(ids, default=1), max(ids, default=1)
+    margin = max(_MAX_PROBES - (last - first), 0) // 20
+    ids.update(range(max(first - margin, 1), min(last + margin, first + _MAX_PROBES)))
+    types = _ROW_TYPES if table == "entries" else (str,)
+    for row in sorted(ids):
+        try:
+            found = db.execute(f"SELECT * FROM {table} WHERE rowid = ?", (row,)).fetchone()
+        except (sqlite3.Error, UnicodeDecodeError):
+            continue
+        if found and tuple(map(type, found[:-2])) == types and _is_intact(*found[-2:]):
+            yield found
