@@ -1,0 +1,86 @@
+import contextlib
+
+import pytest
+
+from tests.e2e.harness import tools
+from tests.e2e.harness.collector import Collector
+from tests.e2e.harness.drivers import CpuDriver, DevicePlugin, GpuDriver
+from tests.e2e.harness.host import LOCAL
+from tests.e2e.harness.node import Node, why_no_node
+from tests.e2e.harness.prometheus import Prometheus
+
+TIMEOUT_SECONDS = 600  # A test may also pay for booting a node.
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.is_relative_to(tools.REPOSITORY / "tests/e2e") and not item.get_closest_marker(
+            "timeout"
+        ):
+            item.add_marker(pytest.mark.timeout(TIMEOUT_SECONDS))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _installed():
+    if not (tools.COLLECTOR.exists() and tools.PROMETHEUS.exists()):
+        pytest.fail("run tests/e2e/install first, or use `make e2e`", pytrace=False)
+
+
+@pytest.fixture(scope="session")
+def _node_with():
+    """Boots each kind of node once, when it is first asked for."""
+    if reason := why_no_node():
+        pytest.skip(reason)
+    nodes = {}
+    with contextlib.ExitStack() as stack:
+
+        def node_with(policy):
+            if policy not in nodes:
+                node = stack.enter_context(Node(policy))
+                node.gpu_driver = stack.enter_context(GpuDriver(node))
+                node.cpu_driver = stack.enter_context(CpuDriver(node))
+                nodes[policy] = node
+            return nodes[policy]
+
+        yield node_with
+
+
+@pytest.fixture(scope="module")
+def node(_node_with):
+    """A node under the static CPU manager policy, with both DRA drivers. Cleaned after each module."""
+    yield _node_with("static")
+    _node_with("static").clean()
+
+
+@pytest.fixture(scope="module")
+def cpu_node(_node_with):
+    """The same under the policy `none`, where the CPU driver grants and pins this machine's CPUs."""
+    yield _node_with("none")
+    _node_with("none").clean()
+
+
+@pytest.fixture(scope="module")
+def device_plugin(node):
+    with DevicePlugin(node) as plugin:
+        yield plugin
+
+
+@pytest.fixture
+def host(request):
+    """The node that the test uses, or else this machine."""
+    names = [name for name in ("node", "cpu_node") if name in request.fixturenames]
+    return request.getfixturevalue(names[0]) if names else LOCAL
+
+
+@pytest.fixture
+def prometheus(host, tmp_path):
+    with Prometheus(host, tmp_path / "prometheus") as prometheus:
+        yield prometheus
+
+
+@pytest.fixture
+def collector(request, host, tmp_path):
+    """It forwards to `prometheus` if the test uses that too."""
+    prometheus = request.getfixturevalue("prometheus") if "prometheus" in request.fixturenames else None
+    with Collector(host, tmp_path / "collector", prometheus) as collector:
+        yield collector
