@@ -126,11 +126,17 @@ class Claim(_Part, kw_only=True):
     others: list[OtherDevice] = []
     admin_access: bool = False
     prepared: bool = True
+    """Until all of a pod's claims are, none of its containers starts."""
+    extended_resource: str = ""
+    """Such as `nvidia.com/gpu`: the scheduler made the claim for that resource, and no pod spec names it."""
 
 
 class Container(_Part, kw_only=True):
     name: str = "ctr"
     role: Literal["app", "sidecar", "init"] = "app"
+    """A pod with an `init` container is in its init phase: its other containers have not started."""
+    restarts: int = 0
+    """Each value gives the container another id."""
     claims: list[str] = []
     """`<claim>` or `<claim>/<request>`."""
     resources: dict[str, list[str]] = {}
@@ -154,13 +160,21 @@ class Pod(_Span, kw_only=True):
     containers: list[Container] = []
     cpus: str = ""
     """A pod-level CPU list."""
+    cronjob: str = ""
+    """The CronJob that owns the Job in `workload`."""
+    static: bool = False
+    """The kubelet runs it from a file, and the API server has a mirror of it under another UID."""
+    lingers: float = 60.0
+    """Seconds after `end` for which it stays, as a finished pod with its log links."""
 
     @property
     def uid(self) -> str:
-        return stable_uid("pod", self.namespace, self.name, self.start)
+        uid = stable_uid("pod", self.namespace, self.name, float(self.start))
+        return uid.replace("-", "") if self.static else uid
 
     def container_id(self, container: Container) -> str:
-        return "".join(stable_uid(half, self.uid, container.name) for half in "ab").replace("-", "")
+        identity = (self.uid, container.name, container.restarts)
+        return "".join(stable_uid(half, *identity) for half in "ab").replace("-", "")
 
 
 class Cpus(_Part, kw_only=True):
@@ -171,6 +185,22 @@ class Cpus(_Part, kw_only=True):
     threads_per_core: int = 2
     offline: str = ""
     reserved: str = ""
+    granted_by: Literal["", "static", "dra"] = ""
+    """The static CPU manager or the CPU driver. Needed only where no pod has CPUs from it."""
+    interrupts: float = 0.0
+    """The fraction of every CPU that the kernel spends on interrupts."""
+
+
+class DraDrivers(_Part, kw_only=True):
+    """What differs between releases and modes of the DRA drivers."""
+
+    mig_names: Literal["profile", "placement"] = "profile"
+    """`gpu-0-mig-1g10gb-19-3`, or as before v25.12, `gpu-0-mig-19-3-1`."""
+    cdi_names: Literal["claim", "device"] = "claim"
+    """`k8s.gpu.nvidia.com/claim=<UID>-gpu-0`, or as before v25.12, `k8s.gpu.nvidia.com/device=gpu-0`."""
+    cpu_specs: Literal["per_claim", "single"] = "per_claim"
+    """A CDI spec for each CPU claim, or as in v0.1.0, one for all."""
+    cpu_mode: Literal["numanode", "socket", "machine", "individual"] = "numanode"
 
 
 class Scenario(_Part, kw_only=True):
@@ -183,7 +213,10 @@ class Scenario(_Part, kw_only=True):
     gpus: list[Gpu] = []
     cpus: Cpus = msgspec.field(default_factory=Cpus)
     cgroups: str = "v2-systemd-containerd"
-    """`<v1|v2>-<systemd|cgroupfs>-<runtime>`."""
+    """`<v1|v2>-<systemd|cgroupfs>-<runtime>`: one of `cgroup_layouts.LAYOUTS`."""
+    dra: DraDrivers = msgspec.field(default_factory=DraDrivers)
+    boot: int = 0
+    """Each value gives the node another boot id."""
     allocatable: dict[str, list[str]] = {}
     namespace_labels: dict[str, dict[str, str]] = {}
     pods: list[Pod] = []
@@ -216,7 +249,7 @@ def gpu_uuid(minor: int) -> str:
 
 
 def mig_uuid(minor: int, instance: MigInstance) -> str:
-    return f"MIG-{stable_uid('mig', minor, instance.gpu_instance, instance.start)}"
+    return f"MIG-{stable_uid('mig', minor, instance.gpu_instance, float(instance.start))}"
 
 
 def from_plain(values: dict[str, Any]) -> Scenario:

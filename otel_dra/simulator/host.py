@@ -1,0 +1,136 @@
+"""The files under a simulated node's host root: /proc, /sys, CDI specs and the containers' log links."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+from otel_dra.model.cpulist import format_cpu_list
+from otel_dra.simulator.cgroup_layouts import MOUNT, CgroupLayout
+from otel_dra.simulator.cpu_time import TICKS, UPTIME, CpuTime
+from otel_dra.simulator.drivers import CDI_DIRECTORY, capability_minors
+from otel_dra.simulator.file_tree import Files, FileTree, Link
+from otel_dra.simulator.present import LivePod, LiveProcess, Present
+from otel_dra.simulator.scenario import Scenario, stable_uid
+
+_LOG_LINKS = "var/log/containers"
+
+
+class Host:
+    def __init__(self, root: Path, present: Present, cpu_time: CpuTime) -> None:
+        self._tree = FileTree(root, permanent=(_LOG_LINKS, CDI_DIRECTORY))
+        self._present = present
+        self._cpu_time = cpu_time
+        self._machine: Scenario | None = None
+        self._pod_paths: dict[str, str] = {}
+
+    def sync(self) -> None:
+        """Writes what has come, gone or changed, in the order in which a pod's parts appear."""
+        present, mirror = self._present, self._tree.mirror
+        if present.machine is not self._machine:
+            self._machine = present.machine
+            self._layout = CgroupLayout(present.machine.cgroups)
+            self._online = format_cpu_list(present.topology.online)
+            mirror("machine", [self._layout], lambda _: self._machine_files())
+        instances = tuple((gpu.minor, instance.gpu_instance) for gpu, instance in present.instances)
+        mirror("capabilities", set(instances), lambda instance: _capabilities(*instance))
+
+        claims = [claim for claim in present.claims().values() if claim.spec.prepared]
+        mirror("claims", claims, present.drivers.claim_specs)
+        cpu_claims = tuple(claim for claim in claims if claim.cpus)
+        mirror(
+            "node specs",
+            [(self._layout, cpu_claims, instances)],
+            lambda _: present.drivers.node_specs(cpu_claims, present.instances),
+        )
+
+        pods = [pod for pod in present.pods.values() if not pod.finished]
+        pool = format_cpu_list(present.shared_pool)
+        mirror("cgroups", ((pod, pool) for pod in pods), lambda key: self._cgroups(*key))
+        self._pod_paths = {pod.uid: self._pod_paths[pod.uid] for pod in pods}
+        mirror("links", present.pods.values(), self._log_links)
+        mirror("processes", present.processes, self._process)
+
+    def sync_cpu_time(self) -> None:
+        for pod, container in self._cpu_time.active:
+            pod_path = self._pod_paths[pod.uid]
+            self._tree.write(*self._layout.usage_file(pod_path, self._cpu_time.used(pod.uid)))
+            for path in self._layout.container_paths(pod_path, container.id):
+                self._tree.write(*self._layout.usage_file(path, self._cpu_time.used(container.id)))
+        self._tree.write("proc/stat", self._cpu_time.proc_stat())
+
+    def _machine_files(self) -> Files:
+        machine, layout = self._present.machine, self._layout
+        files: dict[str, str | Link] = {
+            "proc/sys/kernel/random/boot_id": stable_uid("boot", machine.node, machine.boot) + "\n",
+            # Only the host's PID namespace has the kernel's threads.
+            "proc/2/comm": "kthreadd\n",
+            **self._present.topology.sysfs(),
+        }
+        for path in ("", *layout.above_pods()):
+            files.update(layout.cpuset_files(path, self._online))
+        if layout.v1:
+            files[f"{MOUNT}/cpu,cpuacct/cpu.shares"] = "1024\n"
+            files[f"{MOUNT}/cpu"] = files[f"{MOUNT}/cpuacct"] = Link("cpu,cpuacct")
+        else:
+            files[f"{MOUNT}/cgroup.controllers"] = "cpuset cpu io memory pids\n"
+        return files
+
+    def _cgroups(self, pod: LivePod, pool: str) -> Files:
+        layout = self._layout
+        pod_path = self._pod_paths[pod.uid] = layout.pod_path(pod.spec)
+        allowed = {
+            c.id: pool if c.confined_to is None else format_cpu_list(c.confined_to) for c in pod.running
+        }
+        if pod.prepared:
+            # The pause container, which nothing narrows.
+            allowed[hashlib.sha256(pod.uid.encode()).hexdigest()] = self._online
+        groups = [(pod_path, self._online, pod.uid)]
+        for container_id, cpus in allowed.items():
+            groups += [(path, cpus, container_id) for path in layout.container_paths(pod_path, container_id)]
+            groups += [(path, self._online, "") for path in layout.monitor_paths(pod_path, container_id)]
+        files: dict[str, str] = {}
+        for path, cpus, owner in groups:
+            files.update(layout.cpuset_files(path, cpus))
+            files.update([layout.usage_file(path, self._cpu_time.used(owner))])
+        return files
+
+    def _log_links(self, pod: LivePod) -> Files:
+        namespace, name = pod.name
+        epoch = round(self._present.machine.epoch * 1e9)
+        return {
+            f"{_LOG_LINKS}/{name}_{namespace}_{c.spec.name}-{c.id}.log": Link(
+                f"/var/log/pods/{namespace}_{name}_{pod.uid}/{c.spec.name}/{c.spec.restarts}.log",
+                epoch + round(c.started * 1e9),
+            )
+            for c in (*pod.ended, *pod.running)
+        }
+
+    def _process(self, process: LiveProcess) -> Files:
+        path = None
+        if process.pod and process.container:
+            container_id = process.pod.container_id(process.container)
+            path = self._layout.container_paths(self._layout.pod_path(process.pod), container_id)[-1]
+        # The start time is the 22nd of 52 fields.
+        stat = [
+            process.pid,
+            "(python3)",
+            "S",
+            1,
+            *[0] * 17,
+            int((UPTIME + process.started) * TICKS),
+            *[0] * 30,
+        ]
+        return {
+            f"proc/{process.pid}/cgroup": self._layout.proc_cgroup(path),
+            f"proc/{process.pid}/stat": " ".join(map(str, stat)) + "\n",
+            f"proc/{process.pid}/comm": "python3\n",
+        }
+
+
+def _capabilities(minor: int, gpu_instance: int) -> Files:
+    directory = f"proc/driver/nvidia/capabilities/gpu{minor}/mig/gi{gpu_instance}"
+    return {
+        f"{directory}/{name}": f"DeviceFileMinor: {number}\nDeviceFileMode: 292\nDeviceFileModify: 1\n"
+        for name, number in zip(("access", "ci0/access"), capability_minors(minor, gpu_instance), strict=True)
+    }
