@@ -52,6 +52,8 @@ class Request(Struct, frozen=True):
     headers: Mapping[str, str] = {}
     """By lower-case name."""
     keep_alive: bool = False
+    client_names: tuple[str, ...] | None = None
+    """The alternative names in the client's verified certificate; None on a connection without TLS."""
 
 
 class Response(Struct, frozen=True):
@@ -71,7 +73,7 @@ def parse_endpoint(text: str) -> tuple[str, int]:
     return match[1] or match[2], int(match[3])
 
 
-def parse_request(head: bytes) -> Request:
+def parse_request(head: bytes, client_names: tuple[str, ...] | None = None) -> Request:
     """The request whose line and headers are `head`. Raises ValueError."""
     first, *lines = re.split(r"\r?\n", head.decode("latin-1").strip("\r\n"))
     match = _REQUEST_LINE.fullmatch(first)
@@ -81,7 +83,7 @@ def parse_request(head: bytes) -> Request:
     # A body is never read, so the connection cannot be used again after one.
     has_body = headers.get("content-length", "0") != "0" or "transfer-encoding" in headers
     keep_alive = match[4] == "1" and "close" not in headers.get("connection", "").lower() and not has_body
-    return Request(match[1], match[2], match[3] or "", headers, keep_alive)
+    return Request(match[1], match[2], match[3] or "", headers, keep_alive, client_names)
 
 
 @dataclass(eq=False)
@@ -104,6 +106,12 @@ class _Connection:
         while rest:
             self._allow(deadline)
             rest = rest[self.socket.send(rest) :]
+
+    def client_names(self) -> tuple[str, ...] | None:
+        certificate = getattr(self.socket, "getpeercert", None)  # So that a plain server never imports ssl.
+        if certificate is None:
+            return None
+        return tuple(name for _, name in (certificate() or {}).get("subjectAltName", ()))
 
     def interrupt(self) -> None:
         with contextlib.suppress(OSError):
@@ -237,7 +245,7 @@ class HttpServer:
             connection.receive(deadline)
         head, connection.unread = connection.unread[: end.start()], connection.unread[end.end() :]
         try:
-            request = parse_request(head)
+            request = parse_request(head, connection.client_names())
         except ValueError as error:
             return self._reply(connection, Request("GET", ""), Response(400, f"{error}\n".encode()))
         connection.waiting_since = None

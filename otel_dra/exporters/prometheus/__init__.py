@@ -1,0 +1,1 @@
+"""Serves each cycle's points as a Prometheus page."""

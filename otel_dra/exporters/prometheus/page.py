@@ -1,0 +1,125 @@
+"""Turns each batch into a page, and keeps ended counters on it for a while."""
+
+from __future__ import annotations
+
+import threading
+import time
+import zlib
+from collections import OrderedDict
+from collections.abc import Iterable
+from itertools import chain
+
+from otel_dra.exporters.prometheus import text
+from otel_dra.model.attributes import Attributes
+from otel_dra.model.batch import Batch, Histogram, Point
+from otel_dra.model.metric import Metric
+
+KEEP_ENDED = 300 * 10**9
+"""Nanoseconds for which an ended counter stays, so that a scraper still gets its last value."""
+MAX_ENDED_SERIES = 2500
+"""Past this the oldest goes early. Each takes about 500 bytes."""
+
+_TARGET_INFO = Metric("target_info", "gauge", "", "The agent's resource attributes.")
+_JOB_AND_INSTANCE = ("service.namespace", "service.name", "service.instance.id")
+
+_Rows = dict[bytes, tuple[bytes, ...]]
+"""One metric's series, by label text. A row is in pieces, so that a label text is in memory only once."""
+
+
+class Page:
+    """One cycle's text. Safe to read from any thread."""
+
+    def __init__(self, pieces: list[bytes]) -> None:
+        self.made_at = time.monotonic()
+        self._pieces = pieces
+        self._lock = threading.Lock()
+        self._gzipped = b""
+
+    def plain(self) -> bytes:
+        return b"".join(self._pieces)
+
+    def gzipped(self) -> bytes:
+        with self._lock:
+            if not self._gzipped:
+                self._gzipped = zlib.compress(self.plain(), level=1, wbits=31)
+            return self._gzipped
+
+
+class Renderer:
+    def __init__(self, resource: Attributes) -> None:
+        # As on push, where the three identifying attributes become `job` and `instance`.
+        about = Attributes.ordered(pair for pair in resource.items if pair[0] not in _JOB_AND_INSTANCE)
+        self._target_info = [Point(_TARGET_INFO, 1, about)] if about else []
+        self._counters: dict[Metric, _Rows] = {}
+        self._ended: dict[Metric, _Rows] = {}
+        self._ended_at: OrderedDict[tuple[Metric, bytes], int] = OrderedDict()
+        self.ended_early = 0
+
+    def render(self, batch: Batch) -> Page:
+        live = _rows(batch.points)
+        if not all(metric.verbatim for metric in live):
+            live |= _rows(self._target_info)
+        self._retire(live, batch.time)
+
+        families: dict[str, tuple[bytes, dict[str, _Rows]]] = {}
+        for metric, rows in chain(live.items(), self._ended.items()):
+            family = text.family_name(metric)
+            if family not in families:
+                families[family] = text.header(metric), {}
+            # Two pipelines can give one name, and the first wins: a repeated line would spoil the scrape.
+            by_name = families[family][1]
+            earlier = by_name.get(metric.prometheus_name)
+            by_name[metric.prometheus_name] = {**earlier, **rows, **earlier} if earlier else rows
+
+        pieces = []
+        for header, by_name in families.values():
+            pieces.append(header)
+            for rows in by_name.values():
+                pieces.extend(chain.from_iterable(rows.values()))
+        return Page(pieces)
+
+    def _retire(self, live: dict[Metric, _Rows], now: int) -> None:
+        # Another program's counters come and go as they do on its own page.
+        counters = {
+            metric: rows for metric, rows in live.items() if metric.cumulative and not metric.verbatim
+        }
+        for metric, rows in self._counters.items():
+            for labels in sorted(rows.keys() - counters.get(metric, {}).keys()):
+                self._ended.setdefault(metric, {})[labels] = rows[labels]
+                self._ended_at[metric, labels] = now
+        for metric, rows in counters.items():
+            for labels in rows.keys() & self._ended.get(metric, {}).keys():
+                self._forget(metric, labels)
+        self._counters = counters
+
+        while self._ended_at:
+            oldest, ended_at = next(iter(self._ended_at.items()))
+            if abs(now - ended_at) < KEEP_ENDED:  # The clock can step back.
+                if len(self._ended_at) <= MAX_ENDED_SERIES:
+                    break
+                self.ended_early += 1
+            self._forget(*oldest)
+
+    def _forget(self, metric: Metric, labels: bytes) -> None:
+        del self._ended_at[metric, labels], self._ended[metric][labels]
+        if not self._ended[metric]:
+            del self._ended[metric]
+
+
+def _rows(points: Iterable[Point]) -> dict[Metric, _Rows]:
+    by_metric: dict[Metric, list[Point]] = {}
+    for point in points:
+        by_metric.setdefault(point.metric, []).append(point)
+    found: dict[Metric, _Rows] = {}
+    for metric, series in by_metric.items():
+        name = metric.prometheus_name.encode()
+        rows = found[metric] = {}
+        for point in series:
+            labels, value = text.labels(point.attributes), point.value
+            # A timestamp turns off Prometheus's staleness marks, so only a relayed one is passed on.
+            end = b" %d\n" % (point.time // 10**6) if point.time and metric.verbatim else b"\n"
+            if isinstance(value, Histogram):
+                rows.setdefault(labels, (text.histogram(name, labels, value, end),))
+            else:
+                rows.setdefault(labels, (name, labels, b" " + text.number(value) + end))
+    return found
