@@ -131,24 +131,23 @@ class PrometheusSimpleReceiver:
         return list(points.values())
 
     def _gpus(self, points: list[Point], now: int) -> list[GpuReading]:
-        """A reading for each device, whose `fields` are its plain series by name."""
-        devices: dict[str, Device] = {}
-        fields: dict[str, dict[str, float | str]] = {}
+        """A reading for each device on the page, busy as its engine activity says."""
+        readings: dict[str, GpuReading] = {}
         for point in points:
-            if point.subject and not isinstance(point.value, Histogram):
-                devices.setdefault(point.subject.id, point.subject)
-                values = fields.setdefault(point.subject.id, {})
-                if point.time and now - point.time > MAX_ACTIVITY_AGE:
-                    continue
-                values.setdefault(point.metric.name, point.value)
-        readings = []
-        for key, values in fields.items():
-            busy = next((float(values[name]) for name in ENGINE_ACTIVITY if name in values), None)
-            if busy is not None and not 0 <= busy <= 1:
+            device, busy = point.subject, point.value
+            if device is None:
+                continue
+            if device.id not in readings:
+                readings[device.id] = GpuReading(device)
+            if point.metric.name not in ENGINE_ACTIVITY or isinstance(busy, Histogram):
+                continue
+            if not 0 <= busy <= 1:
                 self._context.telemetry.discard(self._context.id, "impossible")
-                busy = None
-            readings.append(GpuReading(devices[key], busy=busy, fields=values))
-        return readings
+            elif point.time and now - point.time > MAX_ACTIVITY_AGE:
+                self._context.telemetry.discard(self._context.id, "stale")
+            else:
+                readings[device.id] = GpuReading(device, busy)
+        return list(readings.values())
 
 
 def _values(page: Page, family: Family) -> Iterator[tuple[str, Labels, float | Histogram, int]]:
