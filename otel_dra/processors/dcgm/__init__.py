@@ -1,0 +1,1 @@
+"""Reproduces dcgm-exporter's output from the cycle's readings."""
