@@ -42,8 +42,8 @@ class FileTree:
                 added.update(files)
             after[key] = files
         self._groups[group] = after
-        for key in before.keys() - after.keys():
-            for path in before[key]:
+        for gone in before.keys() - after.keys():
+            for path in before[gone]:
                 if path not in added:
                     self._remove(path)
         for path, content in added.items():

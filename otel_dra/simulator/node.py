@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import msgspec
 
+from otel_dra.simulator.api_server import SimulatedApiServer
 from otel_dra.simulator.cpu_time import UPTIME, CpuTime
 from otel_dra.simulator.host import Host
 from otel_dra.simulator.kubelet import SimulatedKubelet
@@ -60,6 +61,9 @@ class SimulatedNode:
             self._cpu_time = CpuTime(self._present)
             self._host = Host(self.host_root, self._present, self._cpu_time)
             self.kubelet = SimulatedKubelet(self.socket)
+            if self._with_api:
+                self.api = stack.enter_context(contextlib.closing(SimulatedApiServer(self.directory)))
+                self.api.start()
             self._show(changed=True)
             self.kubelet.start()
             stack.callback(self.kubelet.stop)
@@ -76,11 +80,14 @@ class SimulatedNode:
 
     def config(self) -> dict[str, Any]:
         """The part of an agent's config that points it at this node."""
+        api = {"enabled": "false"}
+        if self._with_api:
+            api = {"enabled": "true", "kubeconfig": str(self.api.kubeconfig), "start_jitter": "0s"}
         node = {
             "name": self.scenario.node,
             "host_root": str(self.host_root),
             "podresources_socket": str(self.socket),
-            "api_server": {"enabled": "false"},
+            "api_server": api,
         }
         return {"node": node, "receivers": {"nvml": {"library": self.library}}}
 
@@ -138,6 +145,10 @@ class SimulatedNode:
 
     def _show(self, changed: bool) -> None:
         if changed:
+            if self._with_api:  # The API server knows of a pod before the kubelet does.
+                self.api.store.show(self._present)
+                if self.stepped and self.api.waits_for_readers:
+                    self.api.wait_until_seen()
             self._host.sync()
             self.kubelet.show(self._present)
         self._host.sync_cpu_time()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from otel_dra.model.cpulist import format_cpu_list
@@ -155,7 +155,7 @@ def ten_times_node(*, jobs: int = 0, every: float = 10.0) -> Scenario:
 
 
 def _loaded_node(
-    gpus: list[Gpu], held: list[_Where], pods: int, cpu_claims: int, jobs: int, every: float
+    gpus: list[Gpu], held: Sequence[_Where], pods: int, cpu_claims: int, jobs: int, every: float
 ) -> Scenario:
     namespaces = list(_TEAMS)
     threads = [cpu for core in range(2, 112) for cpu in (core, core + 112)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Literal
 
 from otel_dra.model.settings import Duration, Settings
@@ -12,3 +13,13 @@ class ApiServerSettings(Settings, frozen=True):
     kubeconfig: str | None = None
     cronjobs: bool = False
     start_jitter: Duration = Duration(5)
+
+
+def in_cluster() -> bool:
+    return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+
+
+def is_enabled(settings: ApiServerSettings) -> bool:
+    if settings.enabled == "auto":
+        return bool(settings.kubeconfig) or in_cluster()
+    return settings.enabled == "true"

@@ -1,0 +1,33 @@
+"""How long the reader waits, and how it spaces its tries so that many nodes do not come back at once."""
+
+from __future__ import annotations
+
+import random
+
+from msgspec import Struct
+
+
+class Timing(Struct, frozen=True, kw_only=True):
+    """All in seconds."""
+
+    request: float = 15.0
+    watch: float = 300.0
+    """The server is asked to end each watch after between one and two times this."""
+    silence: float = 150.0
+    """The server sends a bookmark every minute, so a watch that is silent for this long is replaced."""
+    first_retry: float = 1.0
+    longest_retry: float = 60.0
+    longest_denied_retry: float = 120.0
+    first_miss: float = 10.0
+    longest_miss: float = 600.0
+    """Also how often a cluster with no DRA API is asked whether it has one now."""
+    awaited: float = 30.0
+    patience: float = 2.0
+    """Once cycles have waited this long for the same answers, the next ones do not wait."""
+    namespace_age: float = 60.0
+    """A new pod has its namespace read again, if the labels are older than this."""
+
+
+def back_off(failures: int, first: float, longest: float) -> float:
+    """The pause after that many failures in a row."""
+    return min(first * 2.0 ** min(failures - 1, 20), longest) * random.uniform(0.5, 1)
