@@ -20,7 +20,8 @@ TYPES = ("gauge", "counter", "label", "histogram", "summary", "untyped")
 
 _SEPARATORS = ",;|\t"
 _PADDING = f"{_SEPARATORS} "
-_CELL = re.compile(r"""[\s"']*+([^\s"',;|]*+)["']*+\s*+[,;|]?""")
+_CELL = re.compile(r"""\s*+(?:"([^"]*+)"|'([^']*+)'|([^\s,;|]*+))\s*+[,;|]?""")
+_ROW_LIKE = re.compile(r"""(?i)dcgm_|[,;|\t][\s"']*+(?:gauge|counter|label)[\s"']*(?:[,;|\t]|$)""")
 _QUOTED = re.compile(r'"((?:[^"]++|"")*+)"')
 # Spaces that a web page or a word processor leaves behind, and the BOM of a file that was appended.
 _INVISIBLE = {0xA0: " ", 0x202F: " ", 0x200B: None, 0xFEFF: None, 0x1A: None}
@@ -52,17 +53,17 @@ def parse_counters(text: str) -> list[Counter]:
     for number, line in lines:
         if len(line) > MAX_ROW_LENGTH:
             raise ValueError(f"line {number} is over the limit of {MAX_ROW_LENGTH} characters")
-        line = line.strip().lstrip(_PADDING)
+        line = line.lstrip().lstrip(_PADDING)
         if line.lstrip('" ').startswith("#") or not line.strip(f'{_PADDING}"'):
             continue
         if whole := _QUOTED.fullmatch(line.rstrip(_PADDING)):  # A spreadsheet took the row for one cell.
             line = whole[1].replace('""', '"')
         name, rest = _next_cell(line)
         kind, rest = _next_cell(rest)
-        if not counters and "dcgm_" not in line.lower() and kind.lower() not in TYPES:
+        if not counters and not _ROW_LIKE.search(line):
             continue  # A title, column headings, or a spreadsheet's `sep=;`.
-        _check(number, name, kind)
-        counters.append(Counter(name, kind.lower(), _help(number, rest.strip(), lines), number))
+        _check(number, name, kind, line)
+        counters.append(Counter(name, kind.lower(), _help(number, rest.lstrip(), lines), number))
     if all(counter.type == "label" for counter in counters):
         raise ValueError("it names no metric; write a row as: DCGM_FI_DEV_GPU_TEMP, gauge, Temperature.")
     return counters
@@ -71,14 +72,18 @@ def parse_counters(text: str) -> list[Counter]:
 def _next_cell(text: str) -> tuple[str, str]:
     cell = _CELL.match(text)
     assert cell is not None
-    return cell[1], text[cell.end() :]
+    return "".join(cell.groups("")).strip(), text[cell.end() :]
 
 
-def _check(number: int, name: str, kind: str) -> None:
+def _check(number: int, name: str, kind: str, line: str) -> None:
     if name not in SOURCES and name not in other_names() and not _OPEN_FAMILIES.fullmatch(name):
         known = {*SOURCES, *other_names()}
-        like = name.upper() if name.upper() in known else name
-        raise ValueError(f"line {number}: unknown counter {name[:80]!r}; {nearest(like, known)}")
+        spellings = (name.upper(), f"DCGM_FI_{name.upper()}", f"DCGM_FI_DEV_{name.upper()}")
+        like = next((spelling for spelling in spellings if spelling in known), name)
+        advice = nearest(like, known)
+        if not advice.endswith("?") or line.lower().find("dcgm_") > len(name) + 1:
+            advice = "a row is a DCGM field's name, then its type, then its help; a comment begins with #"
+        raise ValueError(f"line {number}: unknown counter {name[:80]!r}; {advice}")
     if kind.lower() not in TYPES:
         problem = f"the unknown type {kind[:40]!r}" if kind else "no type"
         raise ValueError(f"line {number}: {name} has {problem}; {nearest(kind.lower(), TYPES)}")
