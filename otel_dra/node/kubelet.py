@@ -19,6 +19,7 @@ from otel_dra.node.podresources import ClaimDevice, ListedClaim, ListedContainer
 SERVICE = "v1.PodResourcesLister"
 MAX_REPLY_BYTES = 64 * 2**20
 _ALLOCATABLE_EVERY = 60.0
+_SETTLES_IN = 60.0
 
 _UID = r"([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})"
 _CLAIM_UID = re.compile(rf"(?:/claim=|/cpu=claim-){_UID}")
@@ -31,9 +32,12 @@ class Kubelet:
         self._decoded: dict[bytes, ListedPod] = {}
         self._last = PodResources()
         self._allocatable_due = 0.0
+        self._socket_made: int | None = None
+        self._settled_at = 0.0
 
     def read(self, deadline: float) -> PodResources:
         """The present answer, by that `time.monotonic()`: the last object again if nothing has changed."""
+        self._notice_restart()
         try:
             pods = self._decode(self._call("List", deadline))
         except (grpc.RpcError, DecodeError) as error:
@@ -49,7 +53,7 @@ class Kubelet:
             else:
                 allocatable, cpus = _resources(reply.devices), _cpus(reply.cpu_ids)
                 self._allocatable_due = time.monotonic() + _ALLOCATABLE_EVERY
-        current = PodResources(pods, allocatable, cpus)
+        current = PodResources(pods, allocatable, cpus, time.monotonic() < self._settled_at)
         if current != self._last:
             self._last = current
         return self._last
@@ -58,6 +62,17 @@ class Kubelet:
         if self._channel is not None:
             self._channel.close()
         self._channel, self._allocatable_due = None, 0.0
+
+    def _notice_restart(self) -> None:
+        """Each start of the kubelet makes a new socket."""
+        try:
+            made = os.stat(self._socket).st_mtime_ns
+        except OSError:
+            return
+        if self._socket_made not in (None, made):
+            self._settled_at = time.monotonic() + _SETTLES_IN
+            self.close()
+        self._socket_made = made
 
     def _call(self, method: str, deadline: float) -> bytes:
         if self._channel is None:

@@ -48,3 +48,5 @@ class PodResources(Struct, frozen=True):
     """All device-plugin ids, free or not, by resource name. Empty until the kubelet has said."""
     allocatable_cpus: frozenset[int] = frozenset()
     """What the static CPU manager may give out; empty under policy `none`."""
+    restarted: bool = False
+    """The kubelet started moments ago, and may not have heard of all its pods yet."""

@@ -29,4 +29,4 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     api: ApiView | None = None
     """None where the API server is not used."""
     mig_instances: Mapping[str, tuple[int, int, int]] = {}
-    """From CDI name to (minor, GPU instance id, compute instance id), for prepared MIG devices."""
+    """From `<claim UID>/<device name>` to minor number, GPU instance id and compute instance id."""

@@ -1,0 +1,152 @@
+"""Who is behind a name. podresources has no UIDs, and a pod that is made again looks the same there."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from otel_dra.allocation.values import Holder, same_uid
+from otel_dra.node.api.view import ApiView, ContainerSpec, Name, Pod
+from otel_dra.node.containers import Container
+from otel_dra.node.podresources import ListedPod
+from otel_dra.node.snapshot import Snapshot
+
+
+class Identity(NamedTuple):
+    uid: str
+    finished: bool
+    step: str
+
+
+class Directory:
+    """One snapshot's pods and containers, from log links, cgroups and the API server together."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._api = snapshot.api or ApiView()
+        self._cgroups = snapshot.containers.cgroups
+        self._pod_cgroups = snapshot.containers.pod_uids
+        self._links: dict[Name, list[tuple[str, Container]]] = {}
+        for container_id, link in snapshot.containers.by_id.items():
+            self._links.setdefault((link.namespace, link.pod), []).append((container_id, link))
+        listed = snapshot.kubelet.pods if snapshot.kubelet else ()
+        self._listings = Counter((pod.namespace, pod.name) for pod in listed)
+
+    def is_listed(self, name: Name) -> bool:
+        return name in self._listings
+
+    def identify(self, pod: ListedPod) -> Identity:
+        name = (pod.namespace, pod.name)
+        known = self._api.pods.get(name)
+        current = known.uid if known and self._api.pods_live else ""
+        links = sorted((link for _, link in self._links.get(name, ())), key=lambda link: link.started)
+        linked = [link.pod_uid for link in links if link.pod_uid]
+        if self._pod_cgroups is None:
+            alive = {current or linked[-1]} if current or linked else set()
+        else:
+            alive = {*linked, known.uid if known else ""} & self._pod_cgroups
+
+        reserved = {
+            uid
+            for container in pod.containers
+            for listed in container.claims
+            if (claim := self._api.claims.get((listed.namespace, listed.name)))
+            for uid in claim.reserved_for
+        } & {*alive, current}
+        if len(reserved) == 1:
+            uid, step = reserved.pop(), "its claim is reserved for it"
+        elif self._listings[name] > 1:
+            return Identity("", False, "the kubelet lists two pods of this name, so the UID is unknown")
+        elif len(alive) == 1:
+            uid, step = alive.pop(), "from the API server" if known else "from its containers' log links"
+        elif current:
+            uid, step = current, "from the API server"
+        elif linked and not alive:
+            uid, step = linked[-1], "from its containers' log links"
+        else:
+            return Identity("", False, "the pod's UID is not known yet")
+
+        # Before 1.34 the kubelet goes on listing finished pods. They have log links but no cgroup.
+        gone = self._pod_cgroups is not None and uid in linked and uid not in self._pod_cgroups
+        spec = self.pod(name, uid)
+        return Identity(uid, gone or bool(spec and spec.finished), f"the pod's UID is {uid} ({step})")
+
+    def pod(self, name: Name, uid: str) -> Pod | None:
+        """What the API server says of it, unless that is about another pod of the same name."""
+        pod = self._api.pods.get(name)
+        return pod if pod and pod.uid == uid else None
+
+    def holder(self, name: Name, uid: str, container: str) -> Holder:
+        holder = Holder(namespace=name[0], pod=name[1], container=container, pod_uid=uid)
+        runs = [run for run in self._runs(holder) if container and run[1].pod_uid in (uid, "")]
+        if runs:
+            container_id, link = max(runs, key=lambda run: run[1].started)
+            holder = replace(holder, container_id=container_id, started=link.started)
+        pod = self.pod(name, uid)
+        if pod is None:
+            return holder
+        spec = _spec(pod, container)
+        owners = [
+            *([pod.workload] if pod.workload else []),
+            *([("CronJob", pod.cronjob)] if pod.cronjob else []),
+        ]
+        return replace(
+            holder,
+            container_id=holder.container_id or (spec.id if spec else ""),
+            workload=owners[-1] if owners else None,
+            owners=dict(owners),
+            labels=pod.labels,
+            namespace_labels=pod.namespace_labels,
+        )
+
+    def user(self, container_id: str, snapshot: Snapshot) -> Holder | None:
+        """The container with this id."""
+        if link := snapshot.containers.by_id.get(container_id):
+            return self.holder((link.namespace, link.pod), link.pod_uid, link.name)
+        for name, pod in self._api.pods.items():
+            for spec in pod.containers:
+                if spec.id == container_id:
+                    return self.holder(name, pod.uid, spec.name)
+        return None
+
+    def runs(self, holder: Holder) -> bool | None:
+        """Whether the container, or any of the pod's if none is named, runs. None where nothing can tell."""
+        ids = [holder.container_id] if holder.container_id else []
+        ids += [container_id for container_id, _ in self._runs(holder)]
+        if self._cgroups is not None and ids:
+            return any(container_id in self._cgroups for container_id in ids)
+        if self._api.pods_live:
+            pod = self._api.pods.get((holder.namespace, holder.pod))
+            if pod is None or not same_uid(pod.uid, holder.pod_uid):
+                return False
+            return any(spec.running for spec in pod.containers if holder.container in ("", spec.name))
+        if self._links and not self._runs(holder):
+            return False  # Its links are gone, or it has never started.
+        return None
+
+    def _runs(self, holder: Holder) -> list[tuple[str, Container]]:
+        return [
+            (container_id, link)
+            for container_id, link in self._links.get((holder.namespace, holder.pod), ())
+            if holder.container in ("", link.name) and same_uid(link.pod_uid, holder.pod_uid)
+        ]
+
+
+def _spec(pod: Pod, container: str) -> ContainerSpec | None:
+    return next((spec for spec in pod.containers if spec.name == container), None)
+
+
+def add_detail(old: Holder, new: Holder) -> Holder:
+    """Attributes are added to, never changed or removed, so a label keeps its first value."""
+    merged = replace(
+        new,
+        pod_uid=old.pod_uid or new.pod_uid,
+        workload=old.workload or new.workload,
+        owners={**new.owners, **old.owners},
+        labels={**new.labels, **old.labels},
+        namespace_labels={**new.namespace_labels, **old.namespace_labels},
+        container_id=new.container_id or old.container_id,
+        started=new.started or old.started,
+    )
+    return old if merged == old else merged

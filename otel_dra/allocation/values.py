@@ -1,0 +1,162 @@
+"""Holders and allocations. The ledger stores them by field name, so fields may only be added."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from otel_dra.model import keys
+from otel_dra.model.attributes import EMPTY, Attributes
+from otel_dra.model.cpulist import format_cpu_list
+from otel_dra.model.subjects import Device
+
+Source = Literal["dra", "device_plugin", "cpu_manager", "none"]
+Kind = Literal["gpu", "cpu", "other"]
+
+Status = Literal[
+    "holds",
+    # It is established that these do not hold.
+    "admin_access",
+    "own_pod",
+    "not_prepared",
+    "finished",
+    "other_request",
+    "not_running",
+    # These are unresolved.
+    "claim_unverified",
+    "device_not_found",
+    "mig_not_found",
+    "unsupported_id",
+    "cpus_not_found",
+]
+DEVICE_UNKNOWN: tuple[Status, ...] = ("device_not_found", "mig_not_found", "unsupported_id", "cpus_not_found")
+"""The container holds something, but what it is cannot be established."""
+UNRESOLVED: tuple[Status, ...] = ("claim_unverified", *DEVICE_UNKNOWN)
+
+
+class Holder(Struct, frozen=True, kw_only=True, dict=True, omit_defaults=True):
+    namespace: str
+    pod: str
+    container: str = ""
+    """Empty for what a pod holds and gives to none of its containers."""
+    pod_uid: str = ""
+    workload: tuple[str, str] | None = None
+    owners: Mapping[str, str] = {}
+    """Its controllers' names by kind, such as both the Job and its CronJob."""
+    labels: Mapping[str, str] = {}
+    namespace_labels: Mapping[str, str] = {}
+    container_id: str = ""
+    """Of the container's latest run."""
+    started: int = 0
+    """When that run began, in nanoseconds since the epoch; 0 where unknown."""
+
+    @property
+    def name(self) -> tuple[str, str, str]:
+        return self.namespace, self.pod, self.container
+
+    def __str__(self) -> str:
+        return "/".join(part for part in self.name if part)
+
+    @functools.cached_property
+    def billed(self) -> Attributes:
+        """The attributes that `dra.usage.*` keeps."""
+        return Attributes.of(
+            {
+                keys.NAMESPACE: self.namespace,
+                **{keys.POD_LABEL + key: value for key, value in self.labels.items()},
+                **{keys.NAMESPACE_LABEL + key: value for key, value in self.namespace_labels.items()},
+            }
+        )
+
+    @functools.cached_property
+    def attributes(self) -> Attributes:
+        kind, name = self.workload or (None, None)
+        return self.billed | Attributes.of(
+            {
+                keys.POD: self.pod,
+                keys.POD_UID: self.pod_uid,
+                keys.CONTAINER: self.container,
+                keys.WORKLOAD_KIND: kind,
+                keys.WORKLOAD_NAME: name,
+                **{key: self.owners.get(kind) for kind, key in keys.WORKLOADS.items()},
+            }
+        )
+
+
+class Allocation(Struct, frozen=True, kw_only=True, dict=True, omit_defaults=True):
+    """One container, one claim or resource, and one device, whether or not the container holds it."""
+
+    holder: Holder
+    source: Source
+    kind: Kind = "other"
+    status: Status = "holds"
+    name: str = ""
+    """The device's name in its pool, or its device-plugin id without the replica."""
+    resource: str = ""
+    replicas: tuple[str, ...] = ()
+    """The numbers of the replicas held, where a device plugin shares the device."""
+    claim_namespace: str = ""
+    claim_name: str = ""
+    claim_uid: str = ""
+    driver: str = ""
+    pool: str = ""
+    request: str = ""
+    verified: bool = False
+    """The API server has said whether the claim only watches."""
+    device: Device | None = None
+    cpus: frozenset[int] | None = None
+    """The whole claim's."""
+    fraction: float | None = None
+    """How much of the device was granted, where the grant says so."""
+    steps: tuple[str, ...] = ()
+    """The evidence, in order, for `explain`."""
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        return (*self.holder.name, self.claim_name, self.resource, self.driver, self.pool, self.name)
+
+    @property
+    def granted(self) -> bool:
+        """The container holds it, even if the device behind the name is unknown."""
+        return self.status == "holds" or self.status in DEVICE_UNKNOWN
+
+    @functools.cached_property
+    def attributes(self) -> Attributes:
+        """The holder's and the claim's."""
+        return self.holder.attributes | Attributes.of(
+            {
+                keys.SOURCE: self.source,
+                keys.CLAIM_NAME: self.claim_name,
+                keys.CLAIM_NAMESPACE: self.claim_namespace,
+                keys.DRIVER: self.driver,
+                keys.POOL: self.pool,
+                keys.DEVICE_NAME: self.name if self.source == "dra" and self.kind != "cpu" else None,
+            }
+        )
+
+    @functools.cached_property
+    def info(self) -> Attributes:
+        """The attributes of its `dra.allocation.info` series."""
+        detail = Attributes.of(
+            {
+                keys.DEVICE_NAME: self.name,
+                keys.CLAIM_UID: self.claim_uid,
+                keys.REQUEST: self.request,
+                keys.RESOURCE: self.resource,
+                keys.CPUSET: format_cpu_list(self.cpus or ()),
+            }
+        )
+        return (self.device.attributes if self.device else EMPTY) | self.attributes | detail
+
+
+def same_uid(one: str, other: str) -> bool:
+    """False only where both are known and they differ."""
+    return not one or not other or one == other
+
+
+def continues(old: Allocation, new: Allocation) -> bool:
+    """Whether two allocations of one name are the same, and not of a pod or claim that was made again."""
+    return same_uid(old.holder.pod_uid, new.holder.pod_uid) and same_uid(old.claim_uid, new.claim_uid)
