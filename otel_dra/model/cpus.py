@@ -6,7 +6,42 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+CPU_DRIVER = "dra.cpu"
+
+
+class Topology(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The online CPUs. A CPU is missing from a mapping where sysfs does not say."""
+
+    online: frozenset[int] = frozenset()
+    numa_node: Mapping[int, int] = {}
+    socket: Mapping[int, int] = {}
+    core: Mapping[int, int] = {}
+    """A core goes by its lowest CPU, because the kernel's core ids repeat in each socket."""
+    tickless: frozenset[int] = frozenset()
+    """The `nohz_full` CPUs, on which a running task's usage is brought up to date only once a second."""
+
+
+class CpuTimes(Struct, frozen=True, array_like=True, gc=False):
+    """One CPU's seconds since boot."""
+
+    tasks: float
+    kernel: float
+    """Interrupts and steal."""
+    idle: float
+
 
 class CpuReading(Struct, frozen=True, kw_only=True):
     claims: Mapping[str, frozenset[int]]
     """The CPU driver's prepared claims, by claim UID. The same object for as long as they are the same."""
+    topology: Topology = Topology()
+    effective: Mapping[str, frozenset[int]] | None = None
+    """What each running container's cgroup allows, by container id; None where cgroups are out of sight.
+
+    Pause containers are left out, and so is every container while the node has no exclusive CPUs.
+    """
+    usage: Mapping[str, float] = {}
+    """CPU seconds since it started, of each container that may run on an exclusive CPU."""
+    times: Mapping[int, CpuTimes] = {}
+    """Of the exclusive CPUs that are online."""
+    skew: float = 0.0
+    """Seconds between the reading of `times` and the last of `usage`."""

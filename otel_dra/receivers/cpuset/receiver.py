@@ -1,0 +1,159 @@
+"""Reads the node's exclusive CPUs once per cycle."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from otel_dra.model.attributes import Attributes
+from otel_dra.model.batch import Point
+from otel_dra.model.catalog import cpu as catalog
+from otel_dra.model.cpulist import parse_cpu_list
+from otel_dra.model.cpus import CPU_DRIVER, CpuReading, Topology
+from otel_dra.model.errors import ConfigError, SourceError
+from otel_dra.model.plugin import Context
+from otel_dra.model.readings import Readings
+from otel_dra.model.settings import Settings
+from otel_dra.node import cdi
+from otel_dra.node.cpu_claims import ClaimWatch, Observed
+from otel_dra.node.cpu_usage import UsageReader
+from otel_dra.node.podresources import PodResources
+from otel_dra.node.snapshot import Snapshot
+from otel_dra.node.topology import TopologyReader
+from otel_dra.receivers.cpuset import totals
+from otel_dra.receivers.cpuset.waiting import waiting_points
+
+if TYPE_CHECKING:
+    from otel_dra.receivers.cpuset.relay import Relay
+
+_OBSERVED = Attributes.of({catalog.COUNTED_BY: "observed"})
+
+
+class CpusetSettings(Settings, frozen=True):
+    reserved_cpus: str | None = None
+    driver_metrics_url: str | None = None
+
+    def __post_init__(self) -> None:
+        try:
+            parse_cpu_list(self.reserved_cpus or "")
+        except ValueError as error:
+            raise ValueError(f"reserved_cpus: {error}") from None
+
+
+class CpusetReceiver:
+    """Exclusive CPUs, from the DRA CPU driver and the kubelet's static CPU manager, and their use."""
+
+    Config = CpusetSettings
+    kinds = ("cpu",)
+
+    def __init__(self, config: CpusetSettings, context: Context) -> None:
+        self._telemetry = context.telemetry
+        self._reserved = None if config.reserved_cpus is None else parse_cpu_list(config.reserved_cpus)
+        self._directory = context.host_root / cdi.DIRECTORY
+        self._watch = ClaimWatch(self._directory, context.telemetry)
+        self._topology = TopologyReader(context.host_root)
+        self._usage = UsageReader(context.host_root, context.telemetry)
+        self._relay: Relay | None = None
+        if config.driver_metrics_url:
+            from otel_dra.receivers.cpuset import relay
+
+            try:
+                self._relay = relay.Relay(config.driver_metrics_url, context.telemetry)
+            except ValueError as error:
+                raise ConfigError(f"driver_metrics_url: {error}") from None
+        self._start = 0
+        self._kubelet: PodResources | None = None
+        self._inputs: tuple[object, ...] = ()
+        self._gauges: list[Point] = []
+        self._exclusive: frozenset[int] = frozenset()
+
+    def start(self) -> None:
+        self._watch.start()
+
+    def close(self, deadline: float) -> None:
+        self._watch.close(deadline)
+
+    def read(self, snapshot: Snapshot) -> Readings:
+        self._start = self._start or snapshot.time
+        self._kubelet = snapshot.kubelet or self._kubelet
+        topology = self._topology.read()
+        observed = self._observe()
+        claims = observed.claims if observed else None
+        inputs = (claims, topology, self._kubelet, snapshot.kubelet, snapshot.api)
+        if inputs != self._inputs:  # Quick, as what has not changed is the same object.
+            self._inputs = inputs
+            self._recount(claims, topology, snapshot)
+        reading = self._read_containers(claims or {}, topology, snapshot)
+
+        points = list(self._gauges)
+        if observed:
+            points.append(Point(catalog.CLAIM_ALLOCATED_CPUS, observed.sizes, start=self._start))
+        if self._relay:
+            # Half of what is left, so that a driver that hangs costs none of the readings above.
+            now = time.monotonic()
+            points += self._relay.read((now + snapshot.deadline) / 2 if snapshot.deadline else None)
+        elif observed:
+            points.append(Point(catalog.PREPARE_SUCCESS, observed.prepared, _OBSERVED, start=self._start))
+            points.append(Point(catalog.UNPREPARE, observed.unprepared, _OBSERVED, start=self._start))
+        return Readings(points=points, cpus=reading)
+
+    def _observe(self) -> Observed | None:
+        try:
+            observed = self._watch.read()
+            if not observed.directory_exists and self._kubelet and _lists_cpu_claim(self._kubelet):
+                raise SourceError(f"the node has CPU claims, but there is no {self._directory}; mount it")
+        except SourceError as error:
+            self._telemetry.source("cdi", str(error))
+            return None
+        self._telemetry.source("cdi")
+        return observed
+
+    def _recount(self, claims: cdi.Claims | None, topology: Topology, snapshot: Snapshot) -> None:
+        kubelet = self._kubelet or PodResources()
+        static = totals.static_cpus(kubelet)
+        claimed = frozenset[int]().union(*(claims or {}).values())
+        self._exclusive = static | claimed
+        self._gauges = waiting_points(snapshot.kubelet, snapshot.api) if snapshot.kubelet else []
+        supply = totals.driver_supply(topology, self._reserved, snapshot.api)
+        if claims is not None:
+            self._gauges += totals.driver_points(len(claims), claimed, supply, topology)
+        if not kubelet.allocatable_cpus:
+            if supply and claims is not None:
+                self._gauges += totals.free_points(supply, self._exclusive, topology)
+                self._gauges.append(Point(catalog.SHARED_POOL_CPUS, totals.free(supply, self._exclusive)))
+        elif snapshot.kubelet:
+            supply = [totals.Group.of(kubelet.allocatable_cpus & topology.online)]
+            self._gauges += totals.free_points(supply, self._exclusive, topology)
+            # Unlike the driver, the kubelet leaves its reserved CPUs in the shared pool.
+            self._gauges.append(Point(catalog.SHARED_POOL_CPUS, len(topology.online - static)))
+
+    def _read_containers(self, claims: cdi.Claims, topology: Topology, snapshot: Snapshot) -> CpuReading:
+        if snapshot.containers.cgroups is None:
+            return CpuReading(claims=claims, topology=topology)
+        if not self._exclusive:
+            return CpuReading(claims=claims, topology=topology, effective={})
+        read = self._usage.read(_without_pause(snapshot), self._exclusive)
+        return CpuReading(
+            claims=claims,
+            topology=topology,
+            effective=read.effective,
+            usage=read.usage,
+            times=read.times,
+            skew=read.skew,
+        )
+
+
+def _lists_cpu_claim(kubelet: PodResources) -> bool:
+    claims = (claim for pod in kubelet.pods for container in pod.containers for claim in container.claims)
+    return any(device.driver == CPU_DRIVER for claim in claims for device in claim.devices)
+
+
+def _without_pause(snapshot: Snapshot) -> Mapping[str, str]:
+    """The running containers' cgroups. A pause container has neither a log link nor a status."""
+    named: Mapping[str, object] = snapshot.containers.by_id
+    if not named and snapshot.api:
+        named = {
+            container.id: container for pod in snapshot.api.pods.values() for container in pod.containers
+        }
+    return {id: path for id, path in (snapshot.containers.cgroups or {}).items() if id in named}

@@ -1,0 +1,69 @@
+"""The CPU driver's own account of its prepares, which cannot be seen from outside it."""
+
+from __future__ import annotations
+
+import math
+
+from otel_dra.model.attributes import Attributes
+from otel_dra.model.batch import Point
+from otel_dra.model.catalog import cpu as catalog
+from otel_dra.model.errors import SourceError
+from otel_dra.model.telemetry import Telemetry
+from otel_dra.net.exposition import Page
+from otel_dra.net.scrape import Scraper
+
+SOURCE = "cpu_driver"
+TIMEOUT = 2.0
+
+_DRIVER = Attributes.of({catalog.COUNTED_BY: "driver"})
+_DURATION = "dra_cpu_prepare_claim_duration_seconds"
+# The metric, the driver's family, and the `result` label that is meant. The first row that matches wins.
+_COUNTERS = (
+    (catalog.PREPARE_SUCCESS, "dra_cpu_prepare_claims_total", "success"),
+    (catalog.PREPARE_SUCCESS, "dra_cpu_prepare_claims_success_total", None),
+    (catalog.PREPARE_ERROR, "dra_cpu_prepare_claims_total", "error"),
+    (catalog.PREPARE_ERROR, "dra_cpu_prepare_claims_error_total", None),
+    (catalog.UNPREPARE, "dra_cpu_unprepare_claims_total", None),
+)
+_FAMILIES = {_DURATION, *(family for _, family, _ in _COUNTERS)}
+
+
+class Relay:
+    def __init__(self, url: str, telemetry: Telemetry) -> None:
+        self._scraper = Scraper(url, timeout=TIMEOUT)
+        self._telemetry = telemetry
+
+    def read(self, deadline: float | None) -> list[Point]:
+        """No points while the driver does not answer: observed counts never stand in for its own."""
+        try:
+            page = self._scraper.scrape(deadline, _FAMILIES.__contains__)
+        except SourceError as error:
+            self._telemetry.source(SOURCE, str(error))
+            return []
+        points = relayed_points(page)
+        if page.broken:
+            self._telemetry.discard(SOURCE, "malformed", page.broken)
+            self._telemetry.warn(SOURCE, f"skipped part of {self._scraper.url}: {page.problem}")
+        missing = (
+            f"{self._scraper.url} has no dra_cpu_* prepare metrics, which the driver lacks up to v0.2.0; "
+            "upgrade it or unset driver_metrics_url"
+        )
+        self._telemetry.source(SOURCE, None if points else missing)
+        return points
+
+
+def relayed_points(page: Page) -> list[Point]:
+    points = {}
+    for metric, family, result in _COUNTERS:
+        samples = page.families[family].samples if family in page.families else []
+        values = [sample.value for sample in samples if not result or ("result", result) in sample.labels]
+        if not all(0 <= value < math.inf for value in values):
+            page.reject(f"{family} is not a count")
+        elif values and metric not in points:
+            points[metric] = Point(metric, sum(values), _DRIVER)
+    durations = page.histograms(_DURATION)
+    if len(durations) == 1 and 0 <= durations[0].value.sum < math.inf:
+        points[catalog.PREPARE_DURATION] = Point(catalog.PREPARE_DURATION, durations[0].value, _DRIVER)
+    elif durations:
+        page.reject(f"{_DURATION} is not one histogram with a sum")
+    return list(points.values())
