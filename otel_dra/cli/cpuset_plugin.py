@@ -1,0 +1,71 @@
+"""`otel-dra cpuset-plugin`."""
+
+from __future__ import annotations
+
+import logging
+import signal
+from pathlib import Path
+from typing import Any
+
+import click
+
+from otel_dra.cpuset_plugin.settings import PluginSettings
+from otel_dra.model.errors import ConfigError
+from otel_dra.model.settings import Duration
+
+_PATH = click.Path(path_type=Path)
+_DEFAULT = PluginSettings()
+
+
+@click.command("cpuset-plugin", context_settings={"show_default": True})
+@click.option("--resource-name", default=_DEFAULT.resource_name, help="What a container asks for.")
+@click.option("--slots", default=_DEFAULT.slots, help="How many containers can ask for it at once.")
+@click.option(
+    "--device-plugin-dir",
+    type=_PATH,
+    default=_DEFAULT.device_plugin_dir,
+    help="The kubelet's directory of device plugin sockets. Written to.",
+)
+@click.option(
+    "--podresources-socket",
+    type=_PATH,
+    default=_DEFAULT.podresources_socket,
+    help="The kubelet's podresources socket. Mount its directory.",
+)
+@click.option(
+    "--cdi-dir",
+    type=_PATH,
+    default=_DEFAULT.cdi_dir,
+    help="The directory of CDI specs that the CPU driver and the runtime use. Written to.",
+)
+@click.option(
+    "--state-dir",
+    type=_PATH,
+    default=_DEFAULT.state_dir,
+    help="Where the containers' files are kept: a host directory that outlives the plugin. Written to.",
+)
+@click.option("--host-state-dir", type=_PATH, help="The host's path of --state-dir, where that differs.")
+@click.option(
+    "--interval",
+    default=Duration(_DEFAULT.interval).text(),
+    metavar="DURATION",
+    help="How often the kubelet is asked whether a set has changed.",
+)
+def command(interval: str, **options: Any) -> None:
+    """Tell containers their exclusive CPUs, as a device plugin.
+
+    A container that asks for the resource gets the variable ASSIGNED_CPUSET and the file
+    /etc/otel-dra/assigned.cpuset.
+    """
+    try:
+        settings = PluginSettings(interval=Duration.parse(interval), **options)
+    except ValueError as error:
+        raise ConfigError(f"--interval: {error}") from None
+
+    from otel_dra.cpuset_plugin.plugin import CpusetPlugin
+
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    plugin = CpusetPlugin(settings)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: plugin.stop())
+    plugin.run()
