@@ -1,4 +1,5 @@
 import contextlib
+import shutil
 
 import pytest
 
@@ -6,6 +7,7 @@ from tests.e2e.harness import tools
 from tests.e2e.harness.collector import Collector
 from tests.e2e.harness.drivers import CpuDriver, DevicePlugin, GpuDriver
 from tests.e2e.harness.host import LOCAL
+from tests.e2e.harness.image import Image
 from tests.e2e.harness.node import Node, why_no_node
 from tests.e2e.harness.prometheus import Prometheus
 
@@ -63,6 +65,16 @@ def cpu_node(_node_with):
 def device_plugin(node):
     with DevicePlugin(node) as plugin:
         yield plugin
+
+
+@pytest.fixture(scope="session")
+def image(tmp_path_factory):
+    """deploy/Dockerfile, built from the working tree."""
+    if reason := why_no_node():
+        pytest.skip(reason)
+    directory = tmp_path_factory.mktemp("image")
+    yield Image(directory)
+    shutil.rmtree(directory)  # Over a gigabyte, which pytest would keep.
 
 
 @pytest.fixture

@@ -1,0 +1,32 @@
+# From the top of the repository:
+#
+#   docker build -f deploy/Dockerfile -t otel-dra:0.1.0 .
+#
+# BASE is any image with Python 3.11 or later and glibc, which NVIDIA's library needs. The image holds no CUDA,
+# DCGM or NVML: the library must match the node's driver, so it comes from the node.
+ARG BASE=python:3.11-slim
+
+FROM ${BASE} AS build
+# For a package mirror.
+ARG PIP_INDEX_URL
+ARG PIP_CERT
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+RUN python3 -m venv /opt/otel-dra
+COPY requirements/runtime.txt /source/
+RUN /opt/otel-dra/bin/pip install --quiet --no-deps --only-binary :all: -r /source/runtime.txt
+COPY LICENSE README.md pyproject.toml /source/
+COPY otel_dra /source/otel_dra
+# pip also compiles the bytecode, which the agent could not write to a read-only root.
+RUN /opt/otel-dra/bin/pip install --quiet --no-deps /source \
+    && /opt/otel-dra/bin/pip uninstall --quiet --yes pip setuptools
+
+FROM ${BASE}
+LABEL org.opencontainers.image.title=otel-dra \
+      org.opencontainers.image.description="Who holds each GPU and exclusive CPU, and what they did with it" \
+      org.opencontainers.image.licenses=Apache-2.0
+# Slim bases strip the standard library's bytecode. Without it, every start would compile it again.
+RUN python3 -c "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2)"
+COPY --from=build /opt/otel-dra /opt/otel-dra
+ENV PATH=/opt/otel-dra/bin:$PATH
+ENTRYPOINT ["otel-dra"]
+CMD ["run"]

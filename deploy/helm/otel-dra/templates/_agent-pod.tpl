@@ -1,0 +1,128 @@
+{{/* The spec of the agent's pod. Takes `root` and `group`. */}}
+{{- define "otel-dra.agentPod" -}}
+{{- $root := .root }}
+{{- $group := .group }}
+{{- $route := $group.nvml.route }}
+
+{{- /* Each is a name, a path on the host, its type, and a path in the container. All are read-only. */}}
+{{- $mounts := list
+  (list "pod-resources" (print $group.kubeletDirectory "/pod-resources") "Directory" "/var/lib/kubelet/pod-resources")
+  (list "cdi" "/var/run/cdi" "DirectoryOrCreate" "/host/var/run/cdi")
+  (list "container-names" "/var/log/containers" "Directory" "/host/var/log/containers")
+  (list "cgroups" "/sys/fs/cgroup" "Directory" "/host/sys/fs/cgroup")
+  (list "topology" "/sys/devices/system" "Directory" "/host/sys/devices/system") }}
+{{- if $group.hostPID }}
+  {{- $mounts = append $mounts (list "proc" "/proc" "Directory" "/host/proc") }}
+{{- else }}
+  {{- /* The whole of /proc would show the host's processes after all. */}}
+  {{- $mounts = append $mounts (list "cpu-times" "/proc/stat" "File" "/host/proc/stat") }}
+  {{- $mounts = append $mounts (list "boot-id" "/proc/sys/kernel/random/boot_id" "File" "/host/proc/sys/kernel/random/boot_id") }}
+{{- end }}
+
+{{- $security := $group.securityContext | default dict | deepCopy }}
+{{- $resources := $group.resources | default dict | deepCopy }}
+{{- $env := dict "OTEL_DRA_CONFIG" "/etc/otel-dra/config.yaml" }}
+{{- if eq $route "runtime" }}
+  {{- $_ := set $env "NVIDIA_VISIBLE_DEVICES" "all" }}
+  {{- $_ := set $env "NVIDIA_DRIVER_CAPABILITIES" "utility" }}
+  {{- if $group.nvml.migMonitor }}{{ $_ := set $env "NVIDIA_MIG_MONITOR_DEVICES" "all" }}{{ end }}
+{{- else if eq $route "hostPath" }}
+  {{- $mounts = append $mounts (list "nvidia-library" $group.nvml.hostLibraryDirectory "Directory" "/nvidia") }}
+  {{- $_ := set $security "privileged" true }}
+{{- else if eq $route "adminAccess" }}
+  {{- $_ := set $resources "claims" (list (dict "name" "gpus")) }}
+{{- end }}
+{{- $migMonitor := and $group.nvml.migMonitor (ne $route "none") }}
+{{- if $migMonitor }}
+  {{- include "otel-dra.merge" (list $security (dict "capabilities" (dict "add" (list "SYS_ADMIN")))) }}
+{{- end }}
+{{- /* Kubernetes refuses either of those together with allowPrivilegeEscalation: false. */}}
+{{- if or $security.privileged $migMonitor }}{{ $_ := unset $security "allowPrivilegeEscalation" }}{{ end }}
+
+{{- $healthPort := include "otel-dra.port" $group.agentConfig.service.health.endpoint }}
+{{- $metricsPort := include "otel-dra.port" (($group.agentConfig.exporters).prometheus).endpoint -}}
+
+serviceAccountName: {{ include "otel-dra.serviceAccountName" $root }}
+automountServiceAccountToken: {{ $group.usesApi }}
+enableServiceLinks: false
+hostPID: {{ $group.hostPID | default false }}
+terminationGracePeriodSeconds: 15
+{{ include "otel-dra.placement" $group }}
+{{ include "otel-dra.fields" (dict
+  "imagePullSecrets" $root.Values.imagePullSecrets
+  "priorityClassName" $group.priorityClassName
+  "runtimeClassName" $group.runtimeClassName) }}
+{{- if eq $route "adminAccess" }}
+resourceClaims:
+  - name: gpus
+    resourceClaimTemplateName: {{ include "otel-dra.fullname" $root }}-gpus
+{{- end }}
+containers:
+  - name: {{ $group.containerName }}
+    {{- include "otel-dra.image" $root | nindent 4 }}
+    args: [run, --config, /etc/otel-dra/config.yaml]
+    env:
+      {{- range $name, $field := dict
+        "NODE_NAME" "spec.nodeName"
+        "HOST_IP" "status.hostIP"
+        "POD_IP" "status.podIP"
+        "POD_NAME" "metadata.name"
+        "POD_NAMESPACE" "metadata.namespace" }}
+      - name: {{ $name }}
+        valueFrom: {fieldRef: {fieldPath: {{ $field }}}}
+      {{- end }}
+      {{- range $name, $value := include "otel-dra.strings" (list $env $group.env) | fromYaml }}
+      - name: {{ $name }}
+        value: {{ toRawJson $value }}
+      {{- end }}
+      {{- range $name, $reference := $group.secretEnv }}
+      {{- if $reference }}
+      - name: {{ $name }}
+        valueFrom: {secretKeyRef: {{ toJson $reference }}}
+      {{- end }}
+      {{- end }}
+    ports:
+      {{- range $name, $port := dict "metrics" $metricsPort "health" $healthPort }}
+      {{- if $port }}
+      - {name: {{ $name }}, containerPort: {{ $port }}}
+      {{- end }}
+      {{- end }}
+    {{- if $healthPort }}
+    {{- range $probe, $timings := $group.probes }}
+    {{- if $timings }}
+    {{ $probe }}Probe:
+      httpGet: {path: {{ eq $probe "readiness" | ternary "/readyz" "/healthz" }}, port: health}
+      {{- toYaml $timings | nindent 6 }}
+    {{- end }}
+    {{- end }}
+    {{- end }}
+    {{- include "otel-dra.fields" (dict "resources" $resources "securityContext" $security) | nindent 4 }}
+    terminationMessagePolicy: FallbackToLogsOnError
+    volumeMounts:
+      - {name: config, mountPath: /etc/otel-dra, readOnly: true}
+      - {name: control, mountPath: /run/otel-dra}
+      - {name: scratch, mountPath: /tmp}
+      {{- if $group.storage.enabled }}
+      - {name: storage, mountPath: /var/lib/otel-dra}
+      {{- end }}
+      {{- range $mounts }}
+      - {name: {{ first . }}, mountPath: {{ last . }}, readOnly: true, recursiveReadOnly: IfPossible}
+      {{- end }}
+      {{- with $group.extraVolumeMounts }}{{ toYaml . | nindent 6 }}{{ end }}
+volumes:
+  - name: config
+    configMap: {name: {{ $group.fullname }}}
+  - name: control
+    emptyDir: {medium: Memory, sizeLimit: 1Mi}
+  - name: scratch
+    emptyDir: {sizeLimit: 256Mi}
+  {{- if $group.storage.enabled }}
+  - name: storage
+    hostPath: {path: {{ quote $group.storage.hostPath }}, type: DirectoryOrCreate}
+  {{- end }}
+  {{- range $mounts }}
+  - name: {{ first . }}
+    hostPath: {path: {{ index . 1 | quote }}, type: {{ index . 2 }}}
+  {{- end }}
+  {{- with $group.extraVolumes }}{{ toYaml . | nindent 2 }}{{ end }}
+{{- end }}

@@ -1,0 +1,76 @@
+{{/* The agent's config for one group's values, as JSON. */}}
+{{- define "otel-dra.config" -}}
+{{- $config := dict }}
+{{- if .configOverride }}
+  {{- $config = kindIs "string" .configOverride | ternary .configOverride (toJson .configOverride) | fromYaml }}
+  {{- with $config.Error }}{{ fail (print "configOverride is not a YAML map: " .) }}{{ end }}
+{{- else }}
+  {{- $config = include "otel-dra.composedConfig" . | fromJson }}
+{{- end }}
+
+{{- $node := dict "name" "${env:NODE_NAME}" "host_root" "/host" }}
+{{- include "otel-dra.merge" (list $node $config.node) }}
+{{- $service := dict "health" (dict "endpoint" ":13133") }}
+{{- if .storage.enabled }}{{ $_ := set $service "storage" (dict "directory" "/var/lib/otel-dra") }}{{ end }}
+{{- with .clusterName }}{{ $_ := set $service "resource" (dict "k8s.cluster.name" .) }}{{ end }}
+{{- include "otel-dra.merge" (list $service $config.service) }}
+{{- $_ := set $config "node" $node }}
+{{- $_ := set $config "service" $service }}
+{{- toJson $config }}
+{{- end }}
+
+{{/* `config`, fitted to the NVML route, with its pipelines. */}}
+{{- define "otel-dra.composedConfig" -}}
+{{- $config := dict "receivers" dict "processors" dict "exporters" dict "service" dict }}
+{{- if eq .nvml.route "hostPath" }}
+  {{- $_ := set $config.receivers "nvml" (dict "library" "/nvidia/libnvidia-ml.so.1") }}
+{{- end }}
+{{- include "otel-dra.merge" (list $config .config) }}
+{{- if eq .nvml.route "none" }}{{ $_ := unset $config.receivers "nvml" }}{{ end }}
+{{- $own := $config.service.pipelines | default dict }}
+
+{{- /* The chart's pipelines take its own components, then every other that no pipeline of the user's lists. */}}
+{{- $standard := dict
+  "receivers" (list "nvml" "cpuset" "agent")
+  "processors" (list "podresources" "usage")
+  "exporters" (list "prometheus") }}
+{{- $metrics := dict }}
+{{- range $kind, $standardIds := $standard }}
+  {{- $configured := get $config $kind | default dict }}
+  {{- $listed := $standardIds }}
+  {{- range $own }}{{ $listed = concat $listed (get . $kind | default list) }}{{ end }}
+  {{- $ids := list }}
+  {{- range $standardIds }}{{ if hasKey $configured . }}{{ $ids = append $ids . }}{{ end }}{{ end }}
+  {{- range $id, $_ := $configured }}{{ if not (has $id $listed) }}{{ $ids = append $ids $id }}{{ end }}{{ end }}
+  {{- $_ := set $metrics $kind $ids }}
+{{- end }}
+
+{{- $pipelines := dict }}
+{{- range $signal := list "metrics" "logs" }}
+  {{- $exporters := list }}
+  {{- range $id := $metrics.exporters }}
+    {{- $usual := hasPrefix "otlp_" $id | ternary (list "metrics" "logs") (list "metrics") }}
+    {{- if has $signal (get ($.exporterSignals | default dict) $id | default $usual) }}
+      {{- $exporters = append $exporters $id }}
+    {{- end }}
+  {{- end }}
+  {{- $receivers := eq $signal "logs" | ternary (without $metrics.receivers "agent") $metrics.receivers }}
+  {{- $_ := set $pipelines $signal (dict "receivers" $receivers "processors" $metrics.processors "exporters" $exporters) }}
+{{- end }}
+{{- include "otel-dra.merge" (list $pipelines $own) }}
+
+{{- range $id, $pipeline := $pipelines }}
+  {{- if eq $.nvml.route "none" }}
+    {{- $_ := set $pipeline "receivers" (without ($pipeline.receivers | default list) "nvml") }}
+  {{- end }}
+  {{- if not (and $pipeline.receivers $pipeline.exporters) }}{{ $_ := unset $pipelines $id }}{{ end }}
+{{- end }}
+{{- if not $pipelines }}{{ fail "config has no pipeline: give it at least one receiver and one exporter" }}{{ end }}
+{{- $_ := set $config.service "pipelines" $pipelines }}
+{{- toJson $config }}
+{{- end }}
+
+{{/* The port of an address such as :9400; nothing if it does not end in one. */}}
+{{- define "otel-dra.port" -}}
+{{ regexFind ":[0-9]+$" (toString .) | trimPrefix ":" }}
+{{- end }}

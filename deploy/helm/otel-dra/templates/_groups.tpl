@@ -1,0 +1,45 @@
+{{/* Merges the second map of a list into the first, as Helm merges values. Sprig's merges skip false and null. */}}
+{{- define "otel-dra.merge" -}}
+{{- $into := first . }}
+{{- range $key, $value := last . }}
+  {{- if kindIs "invalid" $value }}
+    {{- $_ := unset $into $key }}
+  {{- else if kindIs "map" $value }}
+    {{- if not (kindIs "map" (get $into $key)) }}{{ $_ := set $into $key dict }}{{ end }}
+    {{- include "otel-dra.merge" (list (get $into $key) $value) }}
+  {{- else }}
+    {{- $_ := set $into $key $value }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* A JSON list with the values of each node group, plus its `name`, `fullname`, `agentConfig` and `usesApi`. */}}
+{{- define "otel-dra.groups" -}}
+{{- $groups := list }}
+{{- range $name, $overrides := .Values.nodeGroups | default (dict "default" dict) }}
+  {{- if kindIs "map" $overrides }}
+    {{- $group := omit $.Values "nodeGroups" | toJson | fromJson }}
+    {{- include "otel-dra.merge" (list $group $overrides) }}
+    {{- /* A node without GPUs has neither NVIDIA's runtime nor the operator's label. */}}
+    {{- if eq $group.nvml.route "none" }}
+      {{- $_ := set $group "runtimeClassName" $overrides.runtimeClassName }}
+      {{- $_ := set $group "gpuOperatorClient" false }}
+    {{- end }}
+    {{- $config := include "otel-dra.config" $group | fromJson }}
+    {{- $suffix := eq $name "default" | ternary "" (print "-" $name) }}
+    {{- $_ := set $group "name" $name }}
+    {{- $_ := set $group "fullname" (print (include "otel-dra.fullname" $) $suffix) }}
+    {{- $_ := set $group "agentConfig" $config }}
+    {{- $_ := set $group "usesApi" (ne (($config.node.api_server).enabled | toString) "false") }}
+    {{- $groups = append $groups $group }}
+  {{- end }}
+{{- end }}
+{{- toJson $groups }}
+{{- end }}
+
+{{/* Where a group's pods run, as fields of a pod spec. */}}
+{{- define "otel-dra.placement" -}}
+{{- $operator := .gpuOperatorClient | default false | ternary (dict "nvidia.com/gpu.deploy.client" "true") dict }}
+{{- $selector := include "otel-dra.strings" (list .nodeSelector $operator) | fromYaml }}
+{{- include "otel-dra.fields" (dict "nodeSelector" $selector "affinity" .affinity "tolerations" .tolerations) }}
+{{- end }}

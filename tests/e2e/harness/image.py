@@ -1,0 +1,56 @@
+"""Builds the committed Dockerfile with no container engine and no registry."""
+
+import os
+from pathlib import Path
+
+from tests.e2e.harness.tools import PYTHON_BASE_ROOTFS, REPOSITORY, run
+
+REPOSITORY_NAME = "localhost/otel-dra"
+TAG = "test"
+NAME = f"{REPOSITORY_NAME}:{TAG}"
+_BASE = "localhost/python-base:test"
+
+# So that pip in the build reaches the same index as pip here, through the same proxy and authorities.
+_PIP_FILES = ("/etc/ssl/certs", "/etc/pip.conf")
+_PIP_VARIABLES = ("PIP_INDEX_URL", "PIP_CERT")
+
+
+class Image:
+    """The image, in a store of its own under `directory`. `archive` is what a node imports."""
+
+    def __init__(self, directory):
+        self._store = [f"--root={directory}/root", f"--runroot={directory}/run", "--storage-driver=vfs"]
+        self.archive = directory / "image.tar"
+
+        base = self._buildah("from", "scratch").strip()
+        self._buildah("add", "--quiet", base, PYTHON_BASE_ROOTFS, "/")
+        self._buildah("config", "--env=PATH=/usr/local/bin:/usr/bin:/bin", base)
+        self._buildah("commit", "--quiet", "--rm", base, _BASE)
+
+        volumes = [f"--volume={path}:{path}:ro" for path in _PIP_FILES if Path(path).exists()]
+        variables = [
+            f"--build-arg={name}={os.environ[name]}" for name in _PIP_VARIABLES if name in os.environ
+        ]
+        self._buildah(
+            "build",
+            "--isolation=chroot",
+            "--pull-never",
+            f"--build-arg=BASE={_BASE}",
+            *volumes,
+            *variables,
+            f"--file={REPOSITORY}/deploy/Dockerfile",
+            f"--tag={NAME}",
+            REPOSITORY,
+        )
+        self._buildah("push", "--quiet", NAME, f"docker-archive:{self.archive}:{NAME}")
+        self._container = self._buildah("from", "--pull-never", NAME).strip()
+
+    def _buildah(self, *arguments):
+        return run("buildah", *self._store, *arguments, timeout=540)
+
+    def run(self, *command):
+        return self._buildah("run", "--isolation=chroot", self._container, "--", *command)
+
+    def load_into(self, node):
+        if NAME not in node.exec("ctr", "--namespace=k8s.io", "images", "list", "--quiet"):
+            node.exec("ctr", "--namespace=k8s.io", "images", "import", self.archive)
