@@ -1,0 +1,3 @@
+from otel_dra.cli.main import main
+
+main()

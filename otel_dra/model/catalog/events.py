@@ -1,0 +1,52 @@
+"""The events, for the manual."""
+
+from typing import NamedTuple
+
+from otel_dra.model import keys
+from otel_dra.model.catalog import allocation
+from otel_dra.model.catalog.groups import CLAIM, HELD_DEVICE, HOLDER
+
+
+class EventKind(NamedTuple):
+    name: str
+    description: str
+    attributes: tuple[str, ...]
+
+
+_ALLOCATION = (
+    *allocation.INFO.attributes,
+    keys.ALLOCATION_ID,
+    "dra.allocation.start_time",
+    "dra.allocation.adopted",
+)
+
+EVENTS = (
+    EventKind(
+        allocation.XID_EVENT,
+        "An XID, with its meaning as the body, and who held the device then.",
+        (*HELD_DEVICE, keys.XID_CODE, keys.XID_CLASS, "dra.allocation.holders"),
+    ),
+    EventKind(
+        allocation.START_EVENT,
+        "A container began to hold a GPU, a MIG instance or CPUs. Adopted means that it did before the agent "
+        "looked. Times are seconds since the epoch.",
+        _ALLOCATION,
+    ),
+    EventKind(
+        allocation.END_EVENT,
+        "It ended, with the start's id and its totals. Incomplete means that it ended while the agent was "
+        "down, and the end time is when it was last seen.",
+        (
+            *_ALLOCATION,
+            "dra.allocation.end_time",
+            "dra.allocation.incomplete",
+            *(f"dra.allocation.{total}.<state>" for total in ("gpu.time", "gpu.energy", "cpu.time")),
+            "dra.allocation.gpu.reserved_time",
+        ),
+    ),
+    EventKind(
+        allocation.VIOLATION_EVENT,
+        "Overlap or drift has lasted 15 s. It comes once per episode: see [CPUs](cpus.md).",
+        (*HOLDER, *CLAIM, keys.CPUSET),
+    ),
+)

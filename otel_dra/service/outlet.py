@@ -1,0 +1,123 @@
+"""The way from the pipelines to one exporter."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from otel_dra.model.attributes import Attributes
+from otel_dra.model.batch import Batch, Event, Point
+from otel_dra.model.catalog import delivery
+from otel_dra.model.plugin import Exporter
+from otel_dra.model.telemetry import Telemetry
+from otel_dra.service.source import describe_failure
+
+MAX_SERIES = 200_000
+MAX_WAITING = {"metrics": 8, "logs": 1000}
+"""How many batches may wait for an exporter that has no queue of its own."""
+
+
+class Outlet:
+    def __init__(self, name: str, exporter: Exporter, node: Attributes, telemetry: Telemetry) -> None:
+        self._name, self._exporter, self._node, self._telemetry = name, exporter, node, telemetry
+        self.queued: bool = getattr(exporter, "queued", False)
+        self._waiting: deque[Batch] = deque()
+        self._changed = threading.Condition()
+        self._busy = self._closed = False
+
+    def start(self) -> None:
+        if not self.queued:
+            threading.Thread(target=self._work, name=self._name, daemon=True).start()
+
+    def send(self, batches: Sequence[Batch]) -> None:
+        """Merges the batches that one cycle's pipelines made for one signal, and hands them over."""
+        signal, moment = batches[0].signal, batches[0].time
+        batch = Batch(signal, moment, self._points(batches), self._events(batches))
+        if signal == "logs" and not batch.events:
+            return
+        if self.queued:
+            self._export(batch)
+            return
+        with self._changed:
+            alike = [waiting for waiting in self._waiting if waiting.signal == signal]
+            if len(alike) >= MAX_WAITING[signal]:
+                self._waiting.remove(alike[0])
+                self._drop(signal, "queue_full", len(alike[0].points) + len(alike[0].events))
+                self._telemetry.exporter(self._name, "it cannot keep up, so its oldest batches are dropped")
+            self._waiting.append(batch)
+            self._changed.notify_all()
+
+    def flush(self, deadline: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(
+                lambda: not self._waiting and not self._busy, deadline - time.monotonic()
+            )
+
+    def close(self, deadline: float) -> None:
+        if not self.flush(deadline):
+            self._telemetry.exporter(self._name, "it had not finished when the agent stopped")
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def _points(self, batches: Sequence[Batch]) -> list[Point]:
+        node = self._node
+        series: dict[tuple[str, Attributes], Point] = {}
+        for batch in batches:
+            for p in batch.points:
+                if p.metric.node_attribute:
+                    p = Point(p.metric, p.value, p.attributes | node, p.subject, p.start, p.time)
+                series.setdefault((p.metric.name, p.attributes), p)
+        if duplicates := sum(len(batch.points) for batch in batches) - len(series):
+            self._drop("metrics", "duplicate", duplicates)
+            self._telemetry.warn(
+                f"duplicates {self._name}",
+                f"{self._name} is given some series twice and sends each once; check which pipelines list it",
+            )
+        if len(series) > MAX_SERIES:
+            self._drop("metrics", "too_many_series", len(series) - MAX_SERIES)
+            self._telemetry.warn(
+                f"series {self._name}", f"{self._name} is given over {MAX_SERIES} series; filter some out"
+            )
+        return list(series.values())[:MAX_SERIES]
+
+    def _events(self, batches: Sequence[Batch]) -> list[Event]:
+        # Two XIDs can be alike in every way, so only what an earlier pipeline gave is a duplicate.
+        events: list[Event] = []
+        for batch in batches:
+            earlier = {(event.name, event.time, event.body) for event in events}
+            events += [event for event in batch.events if (event.name, event.time, event.body) not in earlier]
+        if duplicates := sum(len(batch.events) for batch in batches) - len(events):
+            self._drop("logs", "duplicate", duplicates)
+        return [
+            Event(e.name, e.time, e.body, e.attributes | self._node, e.subject, e.severity, e.details)
+            for e in events
+        ]
+
+    def _export(self, batch: Batch) -> None:
+        items = len(batch.points) + len(batch.events)
+        try:
+            self._exporter.export(batch)
+        except Exception as error:
+            self._drop(batch.signal, "failed", items)
+            self._telemetry.exporter(self._name, describe_failure(error))
+        else:
+            if not self.queued:
+                self._telemetry.count(delivery.SENT, items, exporter=self._name, signal=batch.signal)
+                self._telemetry.exporter(self._name)
+
+    def _drop(self, signal: str, reason: str, items: int) -> None:
+        self._telemetry.count(delivery.DROPPED, items, exporter=self._name, signal=signal, reason=reason)
+
+    def _work(self) -> None:
+        while True:
+            with self._changed:
+                self._busy = False
+                self._changed.notify_all()
+                self._changed.wait_for(lambda: self._waiting or self._closed)
+                if self._closed:
+                    return
+                self._busy, batch = True, self._waiting.popleft()
+            self._export(batch)

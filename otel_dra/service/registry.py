@@ -1,0 +1,38 @@
+"""Components, found by entry point. The built-in ones come through the same door."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from importlib.metadata import EntryPoint, entry_points
+from typing import Literal
+
+from otel_dra.model.errors import ConfigError, nearest
+from otel_dra.model.plugin import Component
+
+Role = Literal["receivers", "processors", "exporters"]
+ROLES: tuple[Role, ...] = ("receivers", "processors", "exporters")
+
+
+@functools.cache
+def _entry_points() -> list[EntryPoint]:
+    everything = entry_points()
+    return [point for role in ROLES for point in everything.select(group=f"otel_dra.{role}")]
+
+
+def installed(role: Role) -> Mapping[str, EntryPoint]:
+    return {point.name: point for point in _entry_points() if point.group == f"otel_dra.{role}"}
+
+
+def load(role: Role, component_id: str) -> type[Component]:
+    """Imports the class for an id such as `otlp_grpc/backup`."""
+    name, known = component_id.partition("/")[0], installed(role)
+    if name not in known:
+        raise ConfigError(f'{role}: unknown type "{name}"; {nearest(name, known)}')
+    try:
+        component: type[Component] = known[name].load()
+    except Exception as error:
+        raise ConfigError(f"{role}.{name}: {known[name].value} cannot be loaded: {error!r}") from error
+    if not hasattr(component, "Config"):
+        raise ConfigError(f"{role}.{name}: {known[name].value} is no component, for it has no Config class")
+    return component

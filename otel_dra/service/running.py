@@ -1,0 +1,117 @@
+"""The agent as a process: a cycle every interval, until a signal ends it."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from queue import SimpleQueue
+
+import msgspec
+
+from otel_dra import __version__
+from otel_dra.allocation.cycle import Cycle
+from otel_dra.model.errors import RestartNeeded
+from otel_dra.model.settings import Duration
+from otel_dra.service.agent import Agent
+from otel_dra.service.config import Config
+from otel_dra.service.health import Health
+from otel_dra.service.logs import configure_logs
+from otel_dra.service.source import describe_failure
+
+log = logging.getLogger("otel_dra")
+
+ONCE_TIMEOUT = 10.0
+"""Seconds that a single cycle allows each source, and then the exporters."""
+LAST_CYCLE_WAIT = 1.0
+"""With the agent's own time to close, this keeps an exit under five seconds."""
+
+_REQUESTS = {signal.SIGHUP: "reload", signal.SIGUSR1: "release", signal.SIGUSR2: "resume"}
+
+
+def run(config: Config, *, once: bool = False) -> int:
+    """Runs the agent on the main thread, and returns the exit status."""
+    logs = config.service.telemetry.logs
+    configure_logs(logs.level, logs.encoding)
+    return _run_once(config) if once else serve(Agent(config))
+
+
+def without_jitter(config: Config) -> Config:
+    """For a command that someone waits for. Jitter is there to spread a fleet's start."""
+    api = msgspec.structs.replace(config.node.api_server, start_jitter=Duration(0))
+    return replace(config, node=msgspec.structs.replace(config.node, api_server=api))
+
+
+def _run_once(config: Config) -> int:
+    agent = Agent(without_jitter(config)).start()
+    try:
+        agent.cycle(config.service.source_timeout or ONCE_TIMEOUT)
+    except RestartNeeded as error:
+        log.error("%s", error)
+        return 1
+    finally:
+        agent.close(ONCE_TIMEOUT)
+    return int(any(state.problem for state in agent.telemetry.exporters.values()))
+
+
+def serve(agent: Agent, after_cycle: Callable[[Cycle], None] = lambda cycle: None) -> int:
+    # A handler only queues the signal: SimpleQueue.put is the one call that is safe there.
+    signals: SimpleQueue[int | None] = SimpleQueue()
+    for number in (signal.SIGTERM, signal.SIGINT, *_REQUESTS):
+        signal.signal(number, lambda number, frame: signals.put(number))
+    service = agent.config.service
+    listeners = [after_cycle]
+    with contextlib.ExitStack() as stack:
+        if service.health.endpoint:
+            health = Health(service.health.endpoint, max(5 * service.interval, 4 * service.timeout, 60))
+            health.server.start()
+            stack.callback(health.server.close)
+            listeners.append(lambda cycle: health.cycle_done())
+        stack.enter_context(agent)
+        log.info(
+            "otel-dra %s reads %s every %s", __version__, agent.config.node.node_name, service.interval.text()
+        )
+        gc.freeze()  # What was imported stays, so no collection needs to walk it again.
+
+        stopping = threading.Event()
+
+        def cycles() -> None:
+            try:
+                _repeat(agent, listeners, stopping)
+            finally:
+                signals.put(None)
+
+        thread = threading.Thread(target=cycles, name="cycle", daemon=True)
+        thread.start()
+        while (received := signals.get()) in _REQUESTS:
+            agent.tell(_REQUESTS[signal.Signals(received or 0)])
+        stopping.set()
+        thread.join(LAST_CYCLE_WAIT)
+    return 1 if received is None else 0
+
+
+def _repeat(agent: Agent, listeners: list[Callable[[Cycle], None]], stopping: threading.Event) -> None:
+    interval = agent.config.service.interval
+    due = time.monotonic()
+    while True:
+        last = stopping.is_set()
+        try:
+            cycle = agent.cycle(LAST_CYCLE_WAIT * 0.6 if last else None)
+            for listener in listeners:
+                listener(cycle)
+        except RestartNeeded as error:
+            log.error("%s", error)
+            return
+        except Exception as error:  # If this lasts, the liveness probe fails.
+            agent.telemetry.warn("cycle", f"a cycle failed: {describe_failure(error)}")
+        ended = time.monotonic()
+        # Cycles that were missed are not made up for.
+        due = max(due + interval, ended + interval / 10)
+        # On the way out, one more cycle books the seconds since the last, and collects their XIDs.
+        if last or (stopping.wait(due - ended) and time.monotonic() - ended < 1):
+            return
