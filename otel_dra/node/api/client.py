@@ -194,6 +194,7 @@ class Client:
             # This call reads a service account's token again once a minute.
             token = (session.configuration.get_api_key_with_prefix("BearerToken") or "").strip()
             if not (token.isascii() and token.isprintable()):
+                self._disconnect(session)
                 raise ValueError
         if token:
             headers["Authorization"] = token

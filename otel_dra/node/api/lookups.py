@@ -111,8 +111,8 @@ class Lookups(Generic[T]):
             self.problem, self._retry = None, None
 
     def _reconsider(self, entry: _Entry[T], need: Need, now: float) -> _Entry[T]:
-        value = entry.value
-        last = entry.need
+        value: T | None = entry.value
+        last: Need = entry.need
         if value is None:
             if need.pods - last.pods or need.uid not in ("", last.uid):
                 return _Entry(need, entry.asked if entry.is_news else now)

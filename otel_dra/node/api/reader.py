@@ -51,7 +51,9 @@ class ApiReader:
         self._first_request = math.inf
         self._waited = 0.0
         self._was_live = False
-        self._planned_for: object = None
+        self._listed: dict[Name, str] = {}
+        self._planned_for: int | None = None
+        """The revision of the pods; None once the kubelet's claims have changed."""
         self._built_from: object = None
         self._view = ApiView()
 
@@ -89,11 +91,13 @@ class ApiReader:
             began = now = time.monotonic()
             if self._waited > self._timing.patience:
                 deadline = began
-            self._plan(claims, now)
+            if claims != self._listed:
+                self._listed, self._planned_for = dict(claims), None
+            self._plan(now)
             while (busy := self._is_busy(now)) and now < deadline:
                 self._shared.changed.wait(min(deadline - now, self._timing.awaited))
                 now = time.monotonic()
-                self._plan(claims, now)
+                self._plan(now)
             self._waited = self._waited + now - began if busy else 0.0
             view = self._build(now)
             problems = [part.problem for part in self._parts]
@@ -118,11 +122,9 @@ class ApiReader:
             return False
         return not self._synced or any(part.expected(now - self._timing.awaited) for part in self._lookups)
 
-    def _plan(self, listed: Mapping[Name, str], now: float) -> None:
+    def _plan(self, now: float) -> None:
         """Says what is needed by name, and wakes the thread that fetches it. No timer runs between cycles."""
-        if (self._pods.revision, listed) != self._planned_for:
-            self._planned_for, self._built_from = (self._pods.revision, dict(listed)), None
-            self._want(listed, now)
+        self._want(now)
         if self._pods.live and not self._was_live:
             for lookups in self._lookups:
                 lookups.server_is_back()
@@ -130,7 +132,10 @@ class ApiReader:
         if self._next_lookup(now):
             self._shared.changed.notify_all()
 
-    def _want(self, listed: Mapping[Name, str], now: float) -> None:
+    def _want(self, now: float) -> None:
+        if self._planned_for == self._pods.revision:
+            return
+        self._planned_for, self._built_from, listed = self._pods.revision, None, self._listed
         users: dict[Name, set[str]] = {name: set() for name in listed}
         residents: dict[Name, set[str]] = {}
         jobs: dict[Name, Need] = {}
@@ -186,6 +191,7 @@ class ApiReader:
     def _next_lookup(self, now: float) -> tuple[Lookups[Any], Name] | None:
         # A claim without its pod cannot be narrowed to a container's requests, so the pods come first.
         if self._synced and not self._down:
+            self._want(now)
             for lookups in self._lookups:
                 if name := lookups.next_due(now):
                     return lookups, name
