@@ -66,6 +66,7 @@ class CpusetReceiver:
         self._kubelet: PodResources | None = None
         self._inputs: tuple[object, ...] = ()
         self._gauges: list[Point] = []
+        self._static: frozenset[int] = frozenset()
         self._exclusive: frozenset[int] = frozenset()
 
     def start(self) -> None:
@@ -112,8 +113,11 @@ class CpusetReceiver:
     def _recount(self, claims: cdi.Claims | None, topology: Topology, snapshot: Snapshot) -> None:
         kubelet = self._kubelet or PodResources()
         static = totals.static_cpus(kubelet)
+        # A kubelet that has just started answers before it has heard of its pods.
+        current = snapshot.kubelet is not None and not (kubelet.restarted and self._static - static)
+        self._static = static if current else static | self._static
         claimed = frozenset[int]().union(*(claims or {}).values())
-        self._exclusive = static | claimed
+        self._exclusive = self._static | claimed
         self._gauges = waiting_points(snapshot.kubelet, snapshot.api) if snapshot.kubelet else []
         supply = totals.driver_supply(topology, self._reserved, snapshot.api)
         if claims is not None:
@@ -122,7 +126,7 @@ class CpusetReceiver:
             if supply and claims is not None:
                 self._gauges += totals.free_points(supply, self._exclusive, topology)
                 self._gauges.append(Point(catalog.SHARED_POOL_CPUS, totals.free(supply, self._exclusive)))
-        elif snapshot.kubelet:
+        elif current:
             supply = [totals.Group.of(kubelet.allocatable_cpus & topology.online)]
             self._gauges += totals.free_points(supply, self._exclusive, topology)
             # Unlike the driver, the kubelet leaves its reserved CPUs in the shared pool.
