@@ -227,7 +227,7 @@ class Storage:
             done.set()
 
     def _adopt(self, file: StorageFile) -> None:
-        """Takes in what an earlier run left. If that comes late, its entries go first and its records lose."""
+        """Takes in what an earlier run left. Found late, its entries go first and its records lose."""
         records, rows = file.contents()
         now, monotonic = time.time(), time.monotonic()
         with self._lock:

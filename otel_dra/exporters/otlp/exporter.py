@@ -1,0 +1,86 @@
+"""All of an OTLP exporter but its transport."""
+
+from __future__ import annotations
+
+import logging
+import os
+import threading
+from typing import ClassVar
+
+from otel_dra.exporters.otlp.encoding import Encoder
+from otel_dra.exporters.otlp.frames import FramePacker
+from otel_dra.exporters.otlp.readers import EventReader, MetricReader, Reader
+from otel_dra.exporters.otlp.sender import Lane, Sender
+from otel_dra.exporters.otlp.settings import OtlpSettings
+from otel_dra.exporters.otlp.target import Protocol, Target, is_delta, resolve
+from otel_dra.exporters.otlp.transport import Transport
+from otel_dra.model.batch import Batch, Signal
+from otel_dra.model.catalog import delivery
+from otel_dra.model.plugin import Context
+
+log = logging.getLogger("otel_dra")
+
+QUEUE_BYTES_ON_DISK = 256 * 2**20
+QUEUE_BYTES_IN_MEMORY = 16 * 2**20
+
+_SIGNALS: tuple[Signal, ...] = ("metrics", "logs")  # Metrics give way first.
+
+
+class OtlpExporter:
+    queued = True
+    protocol: ClassVar[Protocol]
+
+    def __init__(self, config: OtlpSettings, context: Context) -> None:
+        self._config, self._context = config, context
+        warn = context.telemetry.warn
+        self._delta = is_delta(config, warn)
+        self._targets = {signal: resolve(config, self.protocol, signal, warn) for signal in _SIGNALS}
+        self._transports = {signal: self.transport(target) for signal, target in self._targets.items()}
+        self._wake = threading.Event()
+        self._queues = {
+            signal: context.store.queue(context.id, signal, config.sending_queue.max_age, self._wake.set)
+            for signal in _SIGNALS
+        }
+        self._sender: Sender | None = None
+
+    def transport(self, target: Target) -> Transport:
+        """Makes one that is not connected yet."""
+        raise NotImplementedError
+
+    def start(self) -> None:
+        context, limits = self._context, self._config.sending_queue
+        record = f"stream {context.id}"
+        stream = (context.store.load(record) or os.urandom(4)).hex()
+        context.store.save(record, bytes.fromhex(stream))
+        self._packer = FramePacker(context.resource, stream)
+        encoder = Encoder(self._config, self._delta)
+        readers: dict[Signal, Reader] = {
+            "metrics": MetricReader(encoder, self._delta, self._queues["metrics"], stream, self._forgot),
+            "logs": EventReader(encoder),
+        }
+        lanes = [Lane(self._targets[s], self._queues[s], readers[s], self._transports[s]) for s in _SIGNALS]
+        max_bytes = limits.max_bytes or (
+            QUEUE_BYTES_ON_DISK if context.store.durable else QUEUE_BYTES_IN_MEMORY
+        )
+        self._sender = Sender(lanes, self._wake, max_bytes, limits.drain_rate, context)
+        self._sender.start()
+
+    def export(self, batch: Batch) -> None:
+        if batch.signal == "metrics":  # Even with no points, since that ends every series.
+            self._queues["metrics"].put(self._packer.metrics(batch), len(batch.points))
+        elif batch.events:
+            self._queues["logs"].put(self._packer.events(batch), len(batch.events))
+
+    def close(self, deadline: float) -> None:
+        if self._sender is None:
+            return
+        self._sender.close(deadline)
+        self._sender = None
+        if left := sum(queue.items for queue in self._queues.values()):
+            fate = "stay queued" if self._context.store.durable else "are lost; set service.storage.directory"
+            log.warning("%s: %d points and events were not delivered and %s", self._context.id, left, fate)
+
+    def _forgot(self, deltas: int) -> None:
+        self._context.telemetry.count(
+            delivery.DROPPED, deltas, exporter=self._context.id, signal="metrics", reason="fold_limit"
+        )

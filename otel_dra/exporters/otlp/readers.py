@@ -1,0 +1,93 @@
+"""From queue entries to requests, for each signal."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, Protocol
+
+from otel_dra.exporters.otlp.encoding import Encoder
+from otel_dra.exporters.otlp.frames import unpack_events, unpack_frame
+from otel_dra.exporters.otlp.series import Samples, Tracker
+from otel_dra.model.store import Queue
+
+
+class Request(NamedTuple):
+    body: bytes
+    items: int
+    settle: Callable[[bool], None] = lambda accepted: None
+
+
+class Reader(Protocol):
+    """Each entry is given once, to `requests` or to `skip`."""
+
+    def requests(self, payload: bytes) -> list[Request]: ...
+
+    def skip(self, payload: bytes) -> None: ...
+
+    def position(self, at_head: bool) -> Mapping[str, bytes] | None:
+        """What to store as the last entry leaves the queue; `at_head` if none is older."""
+
+
+class EventReader:
+    def __init__(self, encoder: Encoder) -> None:
+        self._encoder = encoder
+
+    def requests(self, payload: bytes) -> list[Request]:
+        return [Request(body, count) for body, count in self._encoder.events(unpack_events(payload))]
+
+    def skip(self, payload: bytes) -> None:
+        pass
+
+    def position(self, at_head: bool) -> None:
+        return None
+
+
+class MetricReader:
+    def __init__(
+        self, encoder: Encoder, delta: bool, queue: Queue, stream: str, forgot: Callable[[int], None]
+    ) -> None:
+        self._encoder, self._delta, self._queue, self._forgot = encoder, delta, queue, forgot
+        self._own = self._last = stream
+        self._trackers: dict[str, Tracker] = {}
+
+    def requests(self, payload: bytes) -> list[Request]:
+        tracker, live, ended = self._observe(payload)
+        return [
+            Request(body, len(rows), functools.partial(tracker.settle, samples, rows))
+            for samples, encode in ((live, self._encoder.live), (ended, self._encoder.ended))
+            for body, rows in encode(samples)
+        ]
+
+    def skip(self, payload: bytes) -> None:
+        self._observe(payload)
+
+    def position(self, at_head: bool) -> Mapping[str, bytes] | None:
+        tracker = self._trackers.get(self._last)
+        if tracker is None:
+            return None
+        own = {f"{self._last}.{name}": value for name, value in tracker.saved().items()}
+        if self._last == self._own and at_head:  # Other streams' frames come first, so they are done with.
+            self._trackers = {self._own: tracker}
+            return own
+        return {**self._queue.position(), **own}
+
+    def _observe(self, payload: bytes) -> tuple[Tracker, Samples, Samples]:
+        frame = unpack_frame(payload)
+        # Until it has seen the frame through, a tracker is not fit to be saved.
+        tracker = self._trackers.pop(frame.stream, None) or self._restore(frame.stream)
+        live, ended = tracker.observe(frame)
+        self._trackers[frame.stream], self._last = tracker, frame.stream
+        if tracker.forgotten:
+            self._forgot(tracker.forgotten)
+            tracker.forgotten = 0
+        return tracker, live, ended
+
+    def _restore(self, stream: str) -> Tracker:
+        prefix = f"{stream}."
+        saved = {k.removeprefix(prefix): v for k, v in self._queue.position().items() if k.startswith(prefix)}
+        try:
+            return Tracker(self._delta, saved)
+        except (KeyError, ValueError, zlib.error):  # Storage has reported the damage that took a part.
+            return Tracker(self._delta, {})

@@ -1,0 +1,221 @@
+"""The thread that drains an exporter's queues: in order, one request at a time, within their limits."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import random
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from otel_dra.exporters.otlp.readers import Reader, Request
+from otel_dra.exporters.otlp.target import Target
+from otel_dra.exporters.otlp.transport import Answer, CredentialError, Transport
+from otel_dra.model.catalog import delivery
+from otel_dra.model.metric import Metric
+from otel_dra.model.plugin import Context
+from otel_dra.model.store import Entry, Queue
+
+FIRST_BACKOFF = 1.0
+MAX_BACKOFF = 30.0
+MAX_SERVER_DELAY = 600.0
+"""Seconds for which a server can ask us to wait."""
+
+_LOSSES = {
+    "queue_full": "the queue is full, so its oldest {} are dropped; raise sending_queue.max_bytes",
+    "expired": "queued {} are older than sending_queue.max_age and are dropped",
+    "unreadable": "queued {} were lost to a disk that is damaged or takes no writes",
+}
+
+
+@dataclass(eq=False)
+class Lane:
+    """One signal's way out."""
+
+    target: Target
+    queue: Queue
+    reader: Reader
+    transport: Transport
+    entry: Entry | None = None
+    """The one being sent, of which `requests` are left."""
+    requests: deque[Request] = field(default_factory=deque)
+    due: float = 0.0
+    throttled: bool = False
+    failures: int = 0
+    problem: str | None = None
+
+    def head(self) -> Entry | None:
+        return self.entry or self.queue.oldest()
+
+
+class Sender:
+    def __init__(
+        self, lanes: Sequence[Lane], wake: threading.Event, max_bytes: int, rate: float, context: Context
+    ) -> None:
+        """Lanes are listed in the order in which they give way when the queue is full."""
+        self._lanes, self._wake, self._max_bytes = lanes, wake, max_bytes
+        self._id, self._telemetry, self._interval = context.id, context.telemetry, context.interval
+        self._pause = min(1 / rate, context.interval / 3)  # A backlog must shrink faster than it grows.
+        self._deadline = math.inf
+        self._thread = threading.Thread(target=self._run, name=context.id, daemon=True)
+
+    def start(self) -> None:
+        self._telemetry.gauge(delivery.QUEUE_LIMIT, self._max_bytes, exporter=self._id)
+        self._thread.start()
+
+    def close(self, deadline: float) -> None:
+        """Sends what it can by then, without pauses, and stops at the first failure."""
+        self._deadline = deadline
+        self._wake.set()
+        self._thread.join(max(deadline - time.monotonic(), 0))
+        for lane in self._lanes:
+            lane.transport.close()
+
+    def _run(self) -> None:
+        while self._deadline == math.inf:
+            self._wake.clear()
+            self._keep_limits()
+            for lane in self._lanes:
+                if lane.due <= time.monotonic() and self._deadline == math.inf:
+                    self._step(lane)
+            self._publish()
+            due = min((lane.due for lane in self._lanes if lane.head()), default=None)
+            if self._deadline == math.inf:
+                self._wake.wait(None if due is None else max(due - time.monotonic(), 0))
+        self._keep_limits()
+        for lane in reversed(self._lanes):
+            if not lane.throttled or lane.due <= time.monotonic():
+                while time.monotonic() < self._deadline and self._step(lane):
+                    pass
+        self._publish()
+
+    def _step(self, lane: Lane) -> bool:
+        """Sends the next request. False if there is none, or if it has to be repeated."""
+        entry = lane.head()
+        if entry is None:
+            return False
+        if lane.entry is None:
+            try:
+                payload = lane.queue.read(entry)
+            except OSError as error:
+                self._back_off(lane, Answer("retry", str(error)))
+                return False
+            if payload is None or not self._prepare(lane, payload):
+                self._drop(lane, entry, entry.items, "unreadable")
+                return True
+            lane.entry = entry
+        if lane.requests:
+            answer = self._send(lane, lane.requests[0])
+            if answer.kind == "retry":
+                self._back_off(lane, answer)
+                return False
+            self._settle(lane, lane.requests.popleft(), answer)
+        if not lane.requests:
+            self._finish(lane, entry)
+            if lane.queue.oldest():
+                lane.due = time.monotonic() + self._pause * random.uniform(1, 1.5)
+        return True
+
+    def _prepare(self, lane: Lane, payload: bytes, *, skip: bool = False) -> bool:
+        try:
+            if skip:
+                lane.reader.skip(payload)
+            else:
+                lane.requests = deque(lane.reader.requests(payload))
+        except Exception as error:  # One bad entry must not block the queue for good.
+            self._telemetry.warn(f"{self._id} entry", f"{self._id}: cannot encode a queued cycle: {error!r}")
+            return False
+        return True
+
+    def _send(self, lane: Lane, request: Request) -> Answer:
+        try:
+            timeout = min(lane.target.timeout, max(self._deadline - time.monotonic(), 0.01))
+            return lane.transport.send(request.body, timeout)
+        except CredentialError as error:
+            return Answer("retry", str(error))
+        except Exception as error:  # Its text could hold a header.
+            return Answer("retry", f"cannot send to {lane.target.address}: {type(error).__name__}")
+
+    def _settle(self, lane: Lane, request: Request, answer: Answer) -> None:
+        accepted = answer.kind == "accepted"
+        request.settle(accepted)
+        refused = min(answer.refused, request.items) if accepted else request.items
+        self._count(delivery.SENT, lane, request.items - refused)
+        if refused:
+            self._count(delivery.DROPPED, lane, refused, reason="rejected")
+        if accepted and (refused or answer.problem):
+            self._telemetry.warn(
+                f"{self._id} partial {lane.target.signal}",
+                f"{self._id}: {lane.target.address} refused {refused} of {request.items} items of "
+                f"{lane.target.signal}: {answer.problem or 'it gave no reason'}",
+            )
+        lane.failures, lane.throttled, lane.problem = 0, False, None
+        self._report(None if accepted else f"{lane.target.signal} are dropped: {answer.problem}")
+
+    def _back_off(self, lane: Lane, answer: Answer) -> None:
+        first, longest = min(FIRST_BACKOFF, self._interval), min(MAX_BACKOFF, 3 * self._interval)
+        pause = min(first * 2 ** min(lane.failures, 16), longest) * random.uniform(0.5, 1)
+        if answer.delay:
+            pause = max(pause, min(answer.delay, MAX_SERVER_DELAY) * random.uniform(1, 1.2))
+        lane.due, lane.throttled = time.monotonic() + pause, bool(answer.delay)
+        lane.failures += 1
+        lane.problem = f"{answer.problem}; {lane.target.signal} are queued meanwhile"
+        self._count(delivery.RETRIES, lane, 1)
+        self._report(None)
+
+    def _keep_limits(self) -> None:
+        for lane in self._lanes:
+            while (entry := lane.head()) and time.monotonic() < self._deadline:
+                if entry.expires <= time.monotonic():
+                    self._give_up(lane, entry, "expired")
+                elif self._is_full(lane):
+                    self._give_up(lane, entry, "queue_full")
+                else:
+                    break
+
+    def _is_full(self, lane: Lane) -> bool:
+        """Whether this lane has to give way. Its newest entry always gets its turn."""
+        head = lane.head()
+        has_more = head is not None and lane.queue.items > head.items
+        size = sum(each.queue.size for each in self._lanes[self._lanes.index(lane) :])
+        return has_more and size > self._max_bytes
+
+    def _give_up(self, lane: Lane, entry: Entry, reason: str) -> None:
+        if lane.entry is not None:
+            items = min(sum(request.items for request in lane.requests), entry.items)
+        else:
+            items = entry.items
+            with contextlib.suppress(OSError):  # The limits hold even while the disk does not answer.
+                if payload := lane.queue.read(entry):
+                    self._prepare(lane, payload, skip=True)
+        self._drop(lane, entry, items, reason)
+
+    def _drop(self, lane: Lane, entry: Entry, items: int, reason: str) -> None:
+        self._count(delivery.DROPPED, lane, items, reason=reason)
+        signal = lane.target.signal
+        self._telemetry.warn(f"{self._id} {signal} {reason}", f"{self._id}: {_LOSSES[reason].format(signal)}")
+        self._finish(lane, entry)
+
+    def _finish(self, lane: Lane, entry: Entry) -> None:
+        lane.queue.remove(entry, lane.reader.position(lane.queue.oldest() is entry))
+        lane.entry, lane.requests = None, deque()
+        if lane.queue.oldest() is None:
+            lane.problem = None
+
+    def _report(self, rejection: str | None) -> None:
+        problem = rejection or next((lane.problem for lane in self._lanes if lane.problem), None)
+        self._telemetry.exporter(self._id, problem)
+
+    def _publish(self) -> None:
+        for lane in self._lanes:
+            self._telemetry.gauge(
+                delivery.QUEUED, lane.queue.items, exporter=self._id, signal=lane.target.signal
+            )
+        usage = sum(lane.queue.size for lane in self._lanes)
+        self._telemetry.gauge(delivery.QUEUE_USAGE, usage, exporter=self._id)
+
+    def _count(self, metric: Metric, lane: Lane, amount: int, **attributes: str) -> None:
+        self._telemetry.count(metric, amount, exporter=self._id, signal=lane.target.signal, **attributes)

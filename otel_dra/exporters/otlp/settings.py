@@ -1,0 +1,62 @@
+"""The OTLP exporters' config."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from otel_dra.model.settings import ByteSize, Duration, Secret, Settings
+
+MIN_REQUEST_BYTES = 16 * 2**10
+MAX_REQUEST_BYTES = 4 * 2**20 - 2**10  # gRPC servers stop at 4 MiB.
+
+
+class Tls(Settings, frozen=True):
+    insecure: bool | None = None
+    insecure_skip_verify: bool = False
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    server_name_override: str | None = None
+
+
+class SendingQueue(Settings, frozen=True):
+    max_bytes: ByteSize | None = None
+    """By default it depends on whether there is a storage directory."""
+    max_age: Duration = Duration(24 * 3600)
+    drain_rate: float = 10.0
+    """Cycles of a backlog sent in a second, at most."""
+
+    def __post_init__(self) -> None:
+        for name in ("max_bytes", "max_age", "drain_rate"):
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise ValueError(f"{name} must be more than 0")
+
+
+class OtlpSettings(Settings, frozen=True):
+    """What is None is taken from `OTEL_EXPORTER_OTLP_*`."""
+
+    endpoint: str | None = None
+    headers: dict[str, Secret] | None = None
+    header_files: dict[str, str] = {}  # noqa: RUF012
+    bearer_token_file: str | None = None
+    compression: Literal["gzip", "none"] | None = None
+    timeout: Duration | None = None
+    tls: Tls = Tls()
+    temporality: Literal["cumulative", "delta"] | None = None
+    up_down_counters: Literal["sum", "gauge"] = "sum"
+    layout: Literal["points", "resource"] = "points"
+    max_request_bytes: ByteSize = ByteSize(2**20)
+    sending_queue: SendingQueue = SendingQueue()
+
+    def __post_init__(self) -> None:
+        if not MIN_REQUEST_BYTES <= self.max_request_bytes <= MAX_REQUEST_BYTES:
+            raise ValueError(
+                f"max_request_bytes must be from {MIN_REQUEST_BYTES >> 10}KiB to {MAX_REQUEST_BYTES >> 10}KiB"
+            )
+        if self.timeout is not None and self.timeout <= 0:
+            raise ValueError("timeout must be more than 0")
+
+
+class OtlpHttpSettings(OtlpSettings, frozen=True):
+    metrics_endpoint: str | None = None
+    logs_endpoint: str | None = None

@@ -1,0 +1,100 @@
+"""What the two transports share: the kinds of answer, and credentials that rotate."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable
+from typing import Literal, Protocol
+
+from google.protobuf.message import DecodeError
+from msgspec import Struct
+
+from otel_dra.exporters.otlp.target import HEADER_VALUE, Target
+
+MAX_REPLY_BYTES = 4 * 2**20
+MAX_CREDENTIAL_BYTES = 2**20
+MAX_QUOTE_LENGTH = 300
+
+CHECK_CREDENTIALS = "check the credentials in headers or bearer_token_file"
+CHECK_SIZE = "lower max_request_bytes"
+CHECK_SIGNAL = "check the endpoint, and that the server has a pipeline for this signal"
+
+
+class Answer(Struct, frozen=True):
+    kind: Literal["accepted", "retry", "rejected"]
+    problem: str = ""
+    """Fit for a log. With `accepted`, the server's warning."""
+    delay: float | None = None
+    """How long the server asked us to wait."""
+    refused: int = 0
+    """The items that an accepting server left out."""
+
+
+class Transport(Protocol):
+    def send(self, body: bytes, timeout: float) -> Answer:
+        """Raises `CredentialError` where it cannot even try."""
+
+    def close(self) -> None:
+        """From any thread. It cuts short a request in flight."""
+
+
+class CredentialError(Exception):
+    """A token or certificate file is unusable now, as it may be in the middle of a rotation."""
+
+
+def read_credential(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_CREDENTIAL_BYTES + 1)
+    except OSError as error:
+        raise CredentialError(f"cannot read {path}: {error.strerror}; check that it is mounted") from None
+    if not data.strip() or len(data) > MAX_CREDENTIAL_BYTES:
+        raise CredentialError(f"{path} is empty or over {MAX_CREDENTIAL_BYTES >> 20} MiB; check its contents")
+    return data
+
+
+def current_headers(target: Target) -> dict[str, str]:
+    headers: dict[str, str] = dict(target.headers)
+    for name, (start, path) in target.header_files.items():
+        headers[name] = start + read_credential(path).decode("utf-8-sig", "replace").strip()
+        if not HEADER_VALUE.fullmatch(headers[name]):
+            raise CredentialError(f"{path} must hold one line of printable ASCII")
+    return headers
+
+
+def certificate_stamp(target: Target) -> object:
+    """Changes when a certificate or key file does, as when the kubelet swaps a Secret's directory."""
+    stamps: list[object] = []
+    for path in filter(None, (target.ca_file, target.cert_file, target.key_file) if target.secure else ()):
+        try:
+            found = os.stat(path)
+            stamps.append((found.st_ino, found.st_size, found.st_ctime_ns))
+        except OSError:
+            stamps.append(None)
+    return stamps
+
+
+def quote(text: str, secrets: Iterable[str]) -> str:
+    """A server's words, fit for a log: some servers repeat the credentials that they refuse."""
+    # A value's last word is the token in `Bearer TOKEN`.
+    hidden = {part for secret in secrets if secret.strip() for part in (secret, secret.split()[-1])}
+    for secret in sorted(hidden, key=len, reverse=True):
+        if len(secret) > 3:
+            text = text.replace(secret, "[REDACTED]")
+    return re.sub(r"[^\x21-\x7e]+", " ", text[:MAX_QUOTE_LENGTH]).strip()
+
+
+def accepted(reply: bytes, secrets: Iterable[str]) -> Answer:
+    """The answer in a successful reply, which may be a partial success."""
+    if not reply:
+        return Answer("accepted")
+    from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
+
+    try:  # The reply for logs has the same fields under other names.
+        partial = ExportMetricsServiceResponse.FromString(reply).partial_success
+    except DecodeError:
+        return Answer("accepted")  # Some servers answer in JSON whatever they were sent.
+    return Answer(
+        "accepted", quote(partial.error_message, secrets), None, max(partial.rejected_data_points, 0)
+    )
