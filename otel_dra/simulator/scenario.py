@@ -102,6 +102,8 @@ class Process(Target, kw_only=True):
     load: Load = msgspec.field(default_factory=Load)
     memory_mib: int = 1024
     kind: Literal["compute", "graphics", "mps"] = "compute"
+    pid: int | None = None
+    """Set to name a real process; else it gets a PID that no real one has."""
     start: float | None = None
     end: float | None = None
 
@@ -235,7 +237,7 @@ class Scenario(_Part, kw_only=True):
                 start = life.start if process.start is None else process.start
                 end = life.end if process.end is None else process.end
                 name = stable_uid("pid", pod and container and pod.container_id(container), number)
-                pid = 5_000_000 + int(name[:7], 16)  # Above any real PID.
+                pid = process.pid or 5_000_000 + int(name[:7], 16)  # Above any real PID.
                 found.append((pid, msgspec.structs.replace(process, start=start, end=end), pod, container))
         return found
 

@@ -1,0 +1,148 @@
+"""What the agent remembers of a board from cycle to cycle, and from one child to the next."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from otel_dra.model import gpu_fields as f
+from otel_dra.model.batch import Event, Point
+from otel_dra.model.readings import GpuReading
+from otel_dra.model.subjects import Device
+from otel_dra.model.telemetry import Telemetry
+from otel_dra.node.snapshot import Snapshot
+from otel_dra.receivers.nvml import series, wire
+from otel_dra.receivers.nvml.counters import Counters
+from otel_dra.receivers.nvml.driver import Driver
+from otel_dra.receivers.nvml.owners import Owners
+from otel_dra.receivers.nvml.supervisor import Answer
+from otel_dra.receivers.nvml.xids import XidRecord
+
+
+class KnownBoard:
+    device: Device
+
+    def __init__(self, driver: Driver, host_root: Path, telemetry: Telemetry) -> None:
+        self._driver = driver
+        self._host_root = host_root
+        self._telemetry = telemetry
+        self._identity: wire.Identity | None = None
+        self._static: wire.Fields = {}
+        self._series: series.DeviceSeries
+        self._instances: dict[wire.Instance, tuple[series.DeviceSeries, Owners]] = {}
+        self._instances_before: list[Device] = []
+        self._owners = Owners(host_root)
+        self._counters = Counters()
+        self._xids = XidRecord()
+        self._watched = False
+
+    def identify(self, index: int, identity: wire.Identity, simulated: bool) -> None:
+        if identity is self._identity:
+            return
+        last = self.device if self._identity else None
+        # A call that fails in a new child must not change who the board is.
+        self._static = {**self._static, **identity.fields}
+        self._identity, self._watched = identity, self._watched or identity.watched
+        address = _pci_address(self._static.get(f.PCI_BUS_ID, ""))
+        numa_node = self._driver.numa_node(address)
+        if numa_node is None and identity.numa_node is not None and identity.numa_node >= 0:
+            numa_node = identity.numa_node
+        self._become(
+            Device(
+                id=identity.uuid,
+                model=identity.model or (last.model if last else ""),
+                index=index,
+                minor=last.minor if last and identity.minor is None else identity.minor,
+                pci_address=address,
+                numa_node=numa_node,
+                mig_mode=bool(last and last.mig_mode),
+                slices=last.slices if last else 0,
+                simulated=simulated,
+            )
+        )
+
+    def read(self, answer: Answer, snapshot: Snapshot, points: list[Point], gpus: list[GpuReading]) -> None:
+        reading, continuous = answer.reading, answer.continuous
+        if reading.instances is not None and reading.slices != self.device.slices:
+            self._become(replace(self.device, mig_mode=bool(reading.slices), slices=reading.slices))
+        use = wire.Use(*reading.use)
+        fields = {**self._static, **use.fields}
+        if doubted := self._counters.advance(fields, continuous, snapshot.monotonic, snapshot.time):
+            self._telemetry.discard("nvml", "impossible", doubted)
+        busy = use.busy if continuous else None
+        points += self._series.points(
+            series.derive(fields, busy) | self._counters.totals, self._counters.starts
+        )
+        energy = fields[f.ENERGY] / 1000 if f.ENERGY in fields else None
+        processes = self._owners.processes(use, continuous)
+        gpus.append(GpuReading(self.device, busy, energy, fields.get(f.MEMORY_USED), processes, fields))
+        if reading.instances is None:
+            gpus += [GpuReading(device) for device in self.instances()]
+            return
+        found = {wire.Instance(*instance): wire.Use(*use) for instance, use in reading.instances}
+        self._instances = {one: self._instances.get(one) or self._meet(one) for one in found}
+        groups = [instance.gpu_instance for instance in found]
+        for instance, use in found.items():
+            rows, owners = self._instances[instance]
+            # What several compute instances share is no one holder's.
+            shared = groups.count(instance.gpu_instance) > 1
+            busy = use.busy if continuous else None
+            points += rows.points(series.derive(use.fields, busy), {}, bare=shared)
+            memory = None if shared else use.fields.get(f.MEMORY_USED)
+            gpus.append(
+                GpuReading(rows.device, busy, None, memory, owners.processes(use, continuous), use.fields)
+            )
+
+    def instances(self) -> list[Device]:
+        return [rows.device for rows, _ in self._instances.values()]
+
+    def record(self, xid: wire.Xid, time: int) -> Event:
+        # The instance may have gone since. If its id has passed to another, either may be the one.
+        suspects = {
+            device.id: device
+            for device in (*self._instances_before, *self.instances())
+            if device.gpu_instance == xid.gpu_instance
+            and xid.compute_instance in (None, device.compute_instance)
+        }
+        return self._xids.add(xid, suspects.popitem()[1] if len(suspects) == 1 else self.device, time)
+
+    def finish(self, state: str | None, time: int, points: list[Point]) -> None:
+        """Adds the series that do not depend on an answer. Comes after the cycle's XIDs."""
+        self._instances_before = self.instances()
+        points.append(self._series.info)
+        points += [rows.info for rows, _ in self._instances.values()]
+        if state is not None:
+            points += self._series.status(state)
+        if self._watched:
+            points += self._xids.points(self.device, {device.id for device in self._instances_before}, time)
+
+    @property
+    def last_xid(self) -> int | None:
+        return self._xids.last_code
+
+    def _become(self, device: Device) -> None:
+        self.device = device
+        self._series = series.DeviceSeries(device, self._static.get(f.DRIVER_VERSION, ""))
+        self._instances = {one: (self._meet(one)[0], owners) for one, (_, owners) in self._instances.items()}
+
+    def _meet(self, instance: wire.Instance) -> tuple[series.DeviceSeries, Owners]:
+        device = replace(
+            self.device,
+            id=instance.uuid,
+            mig_mode=False,
+            slices=instance.slices,
+            parent=self.device.id,
+            profile=instance.profile,
+            gpu_instance=instance.gpu_instance,
+            compute_instance=instance.compute_instance,
+            profile_id=instance.profile_id,
+            placement_start=instance.placement_start,
+        )
+        return series.DeviceSeries(device, self._static.get(f.DRIVER_VERSION, "")), Owners(self._host_root)
+
+
+def _pci_address(bus_id: str) -> str:
+    """As Linux and Kubernetes write it: in lower case, with a domain of four digits or more."""
+    domain, colon, rest = bus_id.lower().partition(":")
+    return f"{domain.lstrip('0'):0>4}:{rest}" if colon else ""

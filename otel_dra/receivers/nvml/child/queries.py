@@ -1,0 +1,220 @@
+"""The values that are read from a device, as tables, each with the range outside which it is impossible."""
+
+from __future__ import annotations
+
+import ctypes
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import pynvml as nv
+
+from otel_dra.model import gpu_fields as f
+from otel_dra.receivers.nvml.child.calls import Calls, first_supported
+from otel_dra.receivers.nvml.wire import Fields
+
+PERCENT = (0, 100)
+_MEGAHERTZ = (0, 50_000)
+_CELSIUS = (1, 200)  # A missing sensor reads 0.
+_MILLIWATTS = (0, 5_000_000)
+_FLAG = (0, 1)
+_COUNT = (0, 2**32 - 2)  # All ones means "not available".
+_TOTAL = (0, 2**62)
+_BYTES = (0, 2**44)
+_ALL_LINKS = 0xFFFFFFFF
+
+
+class Query(NamedTuple):
+    key: str
+    call: Callable[..., Any]
+    valid: tuple[float, float] | None = None
+    """None for text."""
+    arguments: tuple[int, ...] = ()
+
+
+class Field(NamedTuple):
+    """One of the values that a single call fetches together."""
+
+    key: str
+    id: int
+    valid: tuple[float, float]
+    scope: int = 0
+
+
+def _licensed(handle: Any) -> int:
+    features = nv.nvmlDeviceGetGridLicensableFeatures(handle)
+    return int(
+        any(
+            feature.featureCode == nv.NVML_GRID_LICENSE_FEATURE_CODE_VGPU and feature.featureState > 0
+            for feature in features.gridLicensableFeatures[: features.licensableFeaturesCount]
+        )
+    )
+
+
+_temperature = first_supported(nv.nvmlDeviceGetTemperatureV, nv.nvmlDeviceGetTemperature)
+_clock_events = first_supported(
+    nv.nvmlDeviceGetCurrentClocksEventReasons, nv.nvmlDeviceGetCurrentClocksThrottleReasons
+)
+_memory = first_supported(
+    lambda handle: nv.nvmlDeviceGetMemoryInfo(handle, nv.nvmlMemory_v2), nv.nvmlDeviceGetMemoryInfo
+)
+_threshold = nv.nvmlDeviceGetTemperatureThreshold
+
+STATIC = (
+    Query(f.DRIVER_VERSION, lambda _: nv.nvmlSystemGetDriverVersion()),
+    Query(f.NVML_VERSION, lambda _: nv.nvmlSystemGetNVMLVersion()),
+    Query(f.PCI_BUS_ID, lambda handle: nv.nvmlDeviceGetPciInfo(handle).busId),
+    Query(f.SERIAL, nv.nvmlDeviceGetSerial),
+    Query(f.VBIOS_VERSION, nv.nvmlDeviceGetVbiosVersion),
+    Query(f.INFOROM_OEM_VERSION, nv.nvmlDeviceGetInforomVersion, None, (nv.NVML_INFOROM_OEM,)),
+    Query(f.INFOROM_ECC_VERSION, nv.nvmlDeviceGetInforomVersion, None, (nv.NVML_INFOROM_ECC,)),
+    Query(f.INFOROM_POWER_VERSION, nv.nvmlDeviceGetInforomVersion, None, (nv.NVML_INFOROM_POWER,)),
+    Query(f.INFOROM_IMAGE_VERSION, nv.nvmlDeviceGetInforomImageVersion),
+    Query(f.BRAND, nv.nvmlDeviceGetBrand, _COUNT),
+    Query(f.SM_CLOCK_MAX, nv.nvmlDeviceGetMaxClockInfo, _MEGAHERTZ, (nv.NVML_CLOCK_SM,)),
+    Query(f.MEMORY_CLOCK_MAX, nv.nvmlDeviceGetMaxClockInfo, _MEGAHERTZ, (nv.NVML_CLOCK_MEM,)),
+    Query(f.SLOWDOWN_TEMPERATURE, _threshold, _CELSIUS, (nv.NVML_TEMPERATURE_THRESHOLD_SLOWDOWN,)),
+    Query(f.SHUTDOWN_TEMPERATURE, _threshold, _CELSIUS, (nv.NVML_TEMPERATURE_THRESHOLD_SHUTDOWN,)),
+)
+BOARD = (
+    Query(f.POWER, nv.nvmlDeviceGetPowerUsage, _MILLIWATTS),
+    Query(f.POWER_LIMIT, nv.nvmlDeviceGetPowerManagementLimit, _MILLIWATTS),
+    Query(f.POWER_LIMIT_ENFORCED, nv.nvmlDeviceGetEnforcedPowerLimit, _MILLIWATTS),
+    Query(f.ENERGY, nv.nvmlDeviceGetTotalEnergyConsumption, _TOTAL),
+    Query(f.GPU_TEMPERATURE, _temperature, _CELSIUS, (nv.NVML_TEMPERATURE_GPU,)),
+    Query(f.FAN_SPEED, nv.nvmlDeviceGetFanSpeed, (0, 200)),  # A fan can exceed its rated speed.
+    Query(f.SM_CLOCK, nv.nvmlDeviceGetClockInfo, _MEGAHERTZ, (nv.NVML_CLOCK_SM,)),
+    Query(f.MEMORY_CLOCK, nv.nvmlDeviceGetClockInfo, _MEGAHERTZ, (nv.NVML_CLOCK_MEM,)),
+    Query(f.CLOCK_EVENT_REASONS, _clock_events, _COUNT),
+    Query(f.PERFORMANCE_STATE, nv.nvmlDeviceGetPerformanceState, (0, 15)),
+    Query(f.PCIE_REPLAYS, nv.nvmlDeviceGetPcieReplayCounter, _COUNT),
+    Query(f.PCIE_LINK_GENERATION, nv.nvmlDeviceGetCurrPcieLinkGeneration, (1, 16)),
+    Query(f.PCIE_LINK_WIDTH, nv.nvmlDeviceGetCurrPcieLinkWidth, (1, 64)),
+    Query(f.VGPU_LICENSED, _licensed, _FLAG),
+)
+WITHOUT_MIG = (
+    Query(f.ENCODER_UTILIZATION, lambda handle: nv.nvmlDeviceGetEncoderUtilization(handle)[0], PERCENT),
+    Query(f.DECODER_UTILIZATION, lambda handle: nv.nvmlDeviceGetDecoderUtilization(handle)[0], PERCENT),
+)
+FIELDS = (
+    Field(f.MEMORY_TEMPERATURE, nv.NVML_FI_DEV_MEMORY_TEMP, _CELSIUS),
+    Field(f.POWER_INSTANT, nv.NVML_FI_DEV_POWER_INSTANT, _MILLIWATTS),
+    Field(f.POWER_VIOLATION, nv.NVML_FI_DEV_PERF_POLICY_POWER, _TOTAL),
+    Field(f.THERMAL_VIOLATION, nv.NVML_FI_DEV_PERF_POLICY_THERMAL, _TOTAL),
+    Field(f.SYNC_BOOST_VIOLATION, nv.NVML_FI_DEV_PERF_POLICY_SYNC_BOOST, _TOTAL),
+    Field(f.BOARD_LIMIT_VIOLATION, nv.NVML_FI_DEV_PERF_POLICY_BOARD_LIMIT, _TOTAL),
+    Field(f.LOW_UTILIZATION_VIOLATION, nv.NVML_FI_DEV_PERF_POLICY_LOW_UTILIZATION, _TOTAL),
+    Field(f.RELIABILITY_VIOLATION, nv.NVML_FI_DEV_PERF_POLICY_RELIABILITY, _TOTAL),
+    Field(f.ECC_CORRECTED, nv.NVML_FI_DEV_ECC_SBE_VOL_TOTAL, _TOTAL),
+    Field(f.ECC_UNCORRECTED, nv.NVML_FI_DEV_ECC_DBE_VOL_TOTAL, _TOTAL),
+    Field(f.ECC_CORRECTED_LIFETIME, nv.NVML_FI_DEV_ECC_SBE_AGG_TOTAL, _TOTAL),
+    Field(f.ECC_UNCORRECTED_LIFETIME, nv.NVML_FI_DEV_ECC_DBE_AGG_TOTAL, _TOTAL),
+    Field(f.REMAPPED_ROWS_CORRECTED, nv.NVML_FI_DEV_REMAPPED_COR, _COUNT),
+    Field(f.REMAPPED_ROWS_UNCORRECTED, nv.NVML_FI_DEV_REMAPPED_UNC, _COUNT),
+    Field(f.ROW_REMAP_PENDING, nv.NVML_FI_DEV_REMAPPED_PENDING, _FLAG),
+    Field(f.ROW_REMAP_FAILED, nv.NVML_FI_DEV_REMAPPED_FAILURE, _FLAG),
+    Field(f.RETIRED_PAGES_CORRECTED, nv.NVML_FI_DEV_RETIRED_SBE, _COUNT),
+    Field(f.RETIRED_PAGES_UNCORRECTED, nv.NVML_FI_DEV_RETIRED_DBE, _COUNT),
+    Field(f.PAGE_RETIREMENT_PENDING, nv.NVML_FI_DEV_RETIRED_PENDING, _FLAG),
+    Field(f.PCIE_TX_BYTES, nv.NVML_FI_DEV_PCIE_COUNT_TX_BYTES, _TOTAL),
+    Field(f.PCIE_RX_BYTES, nv.NVML_FI_DEV_PCIE_COUNT_RX_BYTES, _TOTAL),
+    Field(f.NVLINK_TX, nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, _TOTAL, _ALL_LINKS),
+    Field(f.NVLINK_RX, nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, _TOTAL, _ALL_LINKS),
+    Field(f.NVLINK_0_TX, nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, _TOTAL),
+    Field(f.NVLINK_0_RX, nv.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX, _TOTAL),
+    Field(f.NVLINK_CRC_FLIT_ERRORS, nv.NVML_FI_DEV_NVLINK_CRC_FLIT_ERROR_COUNT_TOTAL, _TOTAL),
+    Field(f.NVLINK_CRC_DATA_ERRORS, nv.NVML_FI_DEV_NVLINK_CRC_DATA_ERROR_COUNT_TOTAL, _TOTAL),
+    Field(f.NVLINK_REPLAY_ERRORS, nv.NVML_FI_DEV_NVLINK_REPLAY_ERROR_COUNT_TOTAL, _TOTAL),
+    Field(f.NVLINK_RECOVERY_ERRORS, nv.NVML_FI_DEV_NVLINK_RECOVERY_ERROR_COUNT_TOTAL, _TOTAL),
+)
+_FIELD_IDS = [(field.id, field.scope) for field in FIELDS]
+
+# The binding's structs run Python code at each access, so arrays of them are unpacked as bytes.
+FIELD_VALUE = struct.Struct("=8xq8xII8s")  # Timestamp, value type, status, value.
+VALUE_TYPES = {
+    nv.NVML_VALUE_TYPE_DOUBLE: struct.Struct("d"),
+    nv.NVML_VALUE_TYPE_UNSIGNED_INT: struct.Struct("I"),
+    nv.NVML_VALUE_TYPE_UNSIGNED_LONG: struct.Struct("L"),
+    nv.NVML_VALUE_TYPE_UNSIGNED_LONG_LONG: struct.Struct("Q"),
+    nv.NVML_VALUE_TYPE_SIGNED_LONG_LONG: struct.Struct("q"),
+    nv.NVML_VALUE_TYPE_SIGNED_INT: struct.Struct("i"),
+    nv.NVML_VALUE_TYPE_UNSIGNED_SHORT: struct.Struct("H"),
+}
+
+_PROCESS_LISTS = (
+    first_supported(nv.nvmlDeviceGetComputeRunningProcesses_v3, nv.nvmlDeviceGetComputeRunningProcesses_v2),
+    first_supported(nv.nvmlDeviceGetGraphicsRunningProcesses_v3, nv.nvmlDeviceGetGraphicsRunningProcesses_v2),
+    first_supported(
+        nv.nvmlDeviceGetMPSComputeRunningProcesses_v3, nv.nvmlDeviceGetMPSComputeRunningProcesses_v2
+    ),
+)
+
+
+def read_table(calls: Calls, handle: Any, table: tuple[Query, ...], fields: Fields) -> None:
+    for key, call, valid, arguments in table:
+        value = calls.get(call, handle, *arguments)
+        if value is not None and valid:
+            calls.keep(fields, key, value, valid)
+        elif value:
+            fields[key] = value
+
+
+def read_fields(calls: Calls, handle: Any, fields: Fields) -> int:
+    """Returns the library's own time in microseconds, or 0."""
+    values = calls.get(nv.nvmlDeviceGetFieldValues, handle, _FIELD_IDS)
+    now = 0
+    if values is None:
+        return now
+    for (key, _, valid, _), (stamp, kind, status, raw) in zip(
+        FIELDS, FIELD_VALUE.iter_unpack(ctypes.string_at(values, ctypes.sizeof(values))), strict=True
+    ):
+        if key == f.MEMORY_TEMPERATURE:  # Its declared type cannot be trusted.
+            kind = nv.NVML_VALUE_TYPE_UNSIGNED_INT
+        if status == nv.NVML_ERROR_INVALID_ARGUMENT:  # A field or a link that this driver does not have.
+            calls.discard("unsupported")
+        elif status:
+            calls.refused(status)
+        elif kind not in VALUE_TYPES:
+            calls.discard("malformed")
+        else:
+            calls.keep(fields, key, VALUE_TYPES[kind].unpack_from(raw)[0], valid)
+            now = max(now, stamp)
+    return now
+
+
+def read_utilization(calls: Calls, handle: Any, fields: Fields) -> None:
+    if (rates := calls.get(nv.nvmlDeviceGetUtilizationRates, handle)) is not None:
+        calls.keep(fields, f.GPU_UTILIZATION, rates.gpu, PERCENT)
+        calls.keep(fields, f.MEMORY_UTILIZATION, rates.memory, PERCENT)
+
+
+def read_memory(calls: Calls, handle: Any, fields: Fields) -> None:
+    if (memory := calls.get(_memory, handle)) is None:
+        return
+    total = memory.total
+    if not _BYTES[0] < total <= _BYTES[1]:
+        calls.discard("impossible")
+        return
+    fields[f.MEMORY_TOTAL] = total
+    calls.keep(fields, f.MEMORY_USED, memory.used, (0, total))
+    calls.keep(fields, f.MEMORY_FREE, memory.free, (0, total))
+    if isinstance(memory, nv.c_nvmlMemory_v2_t):
+        calls.keep(fields, f.MEMORY_RESERVED, memory.reserved, (0, total))
+
+
+def read_processes(calls: Calls, handle: Any) -> dict[int, int | None] | None:
+    """Bytes by PID. None unless the list is whole, since a part would put the use on the wrong holder."""
+    found: dict[int, int | None] = {}
+    for call in _PROCESS_LISTS:
+        # Not every device can have graphics or MPS clients.
+        processes = calls.get(call, handle, absent=None if call is _PROCESS_LISTS[0] else ())
+        if processes is None:
+            return None
+        for process in processes:
+            # A process that both computes and draws is in two lists, each with all of its memory.
+            memory = process.usedGpuMemory
+            if memory is None or memory > _BYTES[1]:
+                found.setdefault(process.pid, None)
+            else:
+                found[process.pid] = max(memory, found.get(process.pid) or 0)
+    return found

@@ -1,0 +1,80 @@
+"""Which container each GPU process is in."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from otel_dra.model.readings import Process
+from otel_dra.node.cgroups import container_of
+from otel_dra.receivers.nvml import wire
+
+_INITIAL_PID_NAMESPACE = 0xEFFFFFFC
+"""The kernel gives it this inode on every machine."""
+_MAX_FILE = 65536
+
+_Owner = tuple[bytes, str]
+"""The text of a process's `cgroup` file, and the container in it."""
+
+
+def sees_host_pids(host_root: Path, simulated: bool) -> bool:
+    """Whether NVML's PIDs are the ones under `<host_root>/proc`.
+
+    Some drivers give PIDs of the caller's namespace, so that must be the host's, and so must the /proc.
+    """
+    try:
+        in_host_namespace = simulated or os.stat("/proc/self/ns/pid").st_ino == _INITIAL_PID_NAMESPACE
+        return in_host_namespace and (host_root / "proc/2/comm").read_bytes().strip() == b"kthreadd"
+    except OSError:
+        return False
+
+
+class Owners:
+    """Of one device's processes. Each is looked up at every reading, since a PID can be used again."""
+
+    def __init__(self, host_root: Path) -> None:
+        self._proc = str(host_root / "proc")
+        self._known: dict[int, _Owner] = {}
+
+    def processes(self, use: wire.Use, continuous: bool) -> list[Process] | None:
+        if use.processes is None:
+            return None
+        shares = use.shares if continuous else None
+        last, self._known = self._known, {}
+        found = []
+        for pid, memory in use.processes.items():
+            owner = self._look_up(pid, last.get(pid))
+            if owner is not None:
+                self._known[pid] = owner
+            found.append(_process(owner, memory, None if shares is None else shares.get(pid, 0.0)))
+        # These have left the device. Whatever has their PID now may be another process.
+        for pid, share in (shares or {}).items():
+            if pid not in use.processes:
+                found.append(_process(last.get(pid), 0, share))
+        return found
+
+    def _look_up(self, pid: int, last: _Owner | None) -> _Owner | None:
+        text = self._read(pid, "cgroup")
+        if not text or (last is not None and text == last[0]):
+            return last
+        container = container_of(text.decode(errors="replace"))
+        # A process on its way out is shown in the root cgroup, or in one marked as deleted.
+        if not container and self._read(pid, "stat").rpartition(b")")[2].split()[:1] in ([b"Z"], [b"X"]):
+            return last
+        return text, container
+
+    def _read(self, pid: int, name: str) -> bytes:
+        try:
+            descriptor = os.open(f"{self._proc}/{pid}/{name}", os.O_RDONLY)
+            try:
+                return os.read(descriptor, _MAX_FILE)
+            finally:
+                os.close(descriptor)
+        except OSError:
+            return b""
+
+
+def _process(owner: _Owner | None, memory: int | None, utilization: float | None) -> Process:
+    if owner is None:
+        return Process("", False, memory, utilization)
+    return Process(owner[1], not owner[1], memory, utilization)

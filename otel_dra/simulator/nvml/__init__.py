@@ -1,0 +1,1 @@
+"""A simulated NVML library, which stands below the real `pynvml` binding."""
