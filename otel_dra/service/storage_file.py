@@ -16,7 +16,10 @@ FORMAT = 1
 FILE_NAME = "otel-dra.db"
 
 _APPLICATION_ID = int.from_bytes(b"odra")
+_PAGE_SIZE = 4096
 _SCHEMA = f"""
+PRAGMA page_size = {_PAGE_SIZE};
+PRAGMA auto_vacuum = INCREMENTAL;
 BEGIN;
 CREATE TABLE records (key TEXT PRIMARY KEY, checksum INTEGER, value BLOB);
 CREATE TABLE entries (
@@ -156,7 +159,7 @@ class StorageFile:
             version = db.execute("PRAGMA user_version").fetchone()[0]
             self._refuse_newer(version if _marked_as_ours(db) else 0)
             if version == 0:
-                db.executescript("PRAGMA auto_vacuum = INCREMENTAL;" + _SCHEMA)
+                db.executescript(_SCHEMA)
             db.executescript(_SETTINGS)
             self._inode = self._path.stat().st_ino
         except BaseException:
@@ -195,12 +198,9 @@ class StorageFile:
         fresh, aside = (self._path.with_suffix(suffix) for suffix in (".new", ".damaged"))
         for leftover in (fresh, Path(f"{fresh}-journal")):
             leftover.unlink(missing_ok=True)
-        with contextlib.closing(_open(self._path)) as old, contextlib.closing(_open(fresh)) as new:
-            old.text_factory = lambda raw: raw.decode(errors="replace")
-            with contextlib.suppress(sqlite3.Error):
-                old.execute("PRAGMA writable_schema = ON")  # Or a truncated file cannot be read at all.
-            new.executescript("PRAGMA auto_vacuum = INCREMENTAL;" + _SCHEMA)
-            with new:
+        with contextlib.closing(_open(fresh)) as new:
+            new.executescript(_SCHEMA)
+            with contextlib.closing(_open_damaged(self._path, fresh)) as old, new:
                 kept = {t: new.executemany(sql, _readable(old, t)).rowcount for t, sql in _INSERT.items()}
         with contextlib.suppress(OSError):
             aside.unlink(missing_ok=True)
@@ -232,6 +232,25 @@ def _open(path: Path) -> sqlite3.Connection:
     db = sqlite3.connect(path, timeout=0.5)
     # With this, WAL needs no shared-memory file, which a full disk could not hold.
     db.execute("PRAGMA locking_mode = EXCLUSIVE")
+    return db
+
+
+def _open_damaged(path: Path, empty: Path) -> sqlite3.Connection:
+    """If the first page is gone, an empty file's will do: it holds only the header and the schema."""
+    for last_try in (False, True):
+        db = _open(path)
+        db.text_factory = lambda raw: raw.decode(errors="replace")
+        with contextlib.suppress(sqlite3.Error, UnicodeDecodeError):
+            db.execute("PRAGMA writable_schema = ON")  # Or a truncated file cannot be read at all.
+            for table in _INSERT:
+                db.execute(f"SELECT checksum FROM {table} LIMIT 0")
+            break
+        if not last_try:
+            db.close()
+            page = bytearray(empty.read_bytes()[:_PAGE_SIZE])
+            page[28:32] = bytes(4)  # The page count, which SQLite then takes from the file's size.
+            with path.open("r+b") as file:
+                file.write(page)
     return db
 
 

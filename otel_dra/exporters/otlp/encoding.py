@@ -45,7 +45,8 @@ class Encoder:
         self._lift = config.layout == "resource"
         self._cache_key = f"otlp {config.layout}"
         self._limit = config.max_request_bytes
-        self._gauges = ("gauge", "updowncounter") if config.up_down_counters == "gauge" else ("gauge",)
+        as_gauge = config.up_down_counters == "gauge" if config.up_down_counters else delta
+        self._gauges = ("gauge", "updowncounter") if as_gauge else ("gauge",)
         self._delta = delta
         self._table: Table | None = None
         self._parts: list[_Part] = []
@@ -62,7 +63,7 @@ class Encoder:
 
     def events(self, frame: EventFrame) -> Iterator[tuple[bytes, int]]:
         """Each request, with the number of events in it. They stay in order."""
-        from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord, LogsData, ResourceLogs
+        from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord, LogsData, ResourceLogs, SeverityNumber
 
         request, size, count, last = LogsData(), 0, 0, None
         for event in frame.events:
@@ -72,7 +73,7 @@ class Encoder:
             record = LogRecord(
                 time_unix_nano=event.time,
                 observed_time_unix_nano=frame.time,
-                severity_number=f"SEVERITY_NUMBER_{event.severity}",
+                severity_number=SeverityNumber.Value(f"SEVERITY_NUMBER_{event.severity}"),
                 severity_text=event.severity,
                 body=AnyValue(string_value=event.body),
                 attributes=_key_values([*kept, *details]),
@@ -189,5 +190,5 @@ def _resource(resource: Items, lifted: Items) -> list[KeyValue]:
 
 
 def _key_values(pairs: list[tuple[str, Any]]) -> list[KeyValue]:
-    typed = [(k, float(v) if type(v) is int and v >= 2**63 else v) for k, v in pairs]
+    typed: list[tuple[str, Any]] = [(k, float(v) if type(v) is int and v >= 2**63 else v) for k, v in pairs]
     return [KeyValue(key=key, value=AnyValue(**{_ANY_VALUE[type(value)]: value})) for key, value in typed]

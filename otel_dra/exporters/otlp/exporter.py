@@ -78,7 +78,12 @@ class OtlpExporter:
         self._sender = None
         if left := sum(queue.items for queue in self._queues.values()):
             fate = "stay queued" if self._context.store.durable else "are lost; set service.storage.directory"
-            log.warning("%s: %d points and events were not delivered and %s", self._context.id, left, fate)
+            problem = f"{left} points and events were not delivered and {fate}"
+            state = self._context.telemetry.exporters.get(self._context.id)
+            if state and state.problem:
+                log.warning("%s: %s", self._context.id, problem)
+            else:
+                self._context.telemetry.exporter(self._context.id, problem)
 
     def _forgot(self, deltas: int) -> None:
         self._context.telemetry.count(

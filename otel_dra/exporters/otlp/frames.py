@@ -50,7 +50,7 @@ class _PackedTable(Struct, array_like=True):
 
 class Frame(Struct, frozen=True, array_like=True):
     stream: str
-    """Frames of one stream follow on from each other. An agent that cannot read the storage starts its own."""
+    """Frames of one stream follow on from each other. An agent without the storage starts its own."""
     time: int
     table: bytes
     values: list[Value]

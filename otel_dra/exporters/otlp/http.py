@@ -93,7 +93,9 @@ class HttpTransport:
             return transport.accepted(reply, secrets)
         said = transport.quote(_message(reply), secrets)
         where = target.address + target.path.partition("?")[0]
-        problem = f"HTTP {status} from {where}{f' ({said})' if said else ''}; {_REMEDIES.get(status, 'see its log')}"
+        problem = (
+            f"HTTP {status} from {where} ({said or 'no message'}); {_REMEDIES.get(status, 'see its log')}"
+        )
         return Answer("retry" if status in _RETRIED else "rejected", problem, parse_retry_after(retry_after))
 
     def close(self) -> None:

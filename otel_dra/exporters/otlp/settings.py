@@ -33,17 +33,18 @@ class SendingQueue(Settings, frozen=True):
 
 
 class OtlpSettings(Settings, frozen=True):
-    """What is None is taken from `OTEL_EXPORTER_OTLP_*`."""
+    """What is None is taken from `OTEL_EXPORTER_OTLP_*`, where that has a variable for it."""
 
     endpoint: str | None = None
     headers: dict[str, Secret] | None = None
-    header_files: dict[str, str] = {}  # noqa: RUF012
+    header_files: dict[str, str] = {}
     bearer_token_file: str | None = None
     compression: Literal["gzip", "none"] | None = None
     timeout: Duration | None = None
     tls: Tls = Tls()
     temporality: Literal["cumulative", "delta"] | None = None
-    up_down_counters: Literal["sum", "gauge"] = "sum"
+    up_down_counters: Literal["sum", "gauge"] | None = None
+    """By default gauges under delta temporality, whose backends may refuse any cumulative sum."""
     layout: Literal["points", "resource"] = "points"
     max_request_bytes: ByteSize = ByteSize(2**20)
     sending_queue: SendingQueue = SendingQueue()

@@ -50,7 +50,7 @@ class Target(Struct, frozen=True, kw_only=True):
 
 
 class Environment:
-    """One signal's view of `OTEL_EXPORTER_OTLP_*`. Empty is unset; a wrong value is ignored with a warning."""
+    """One signal's view of `OTEL_EXPORTER_OTLP_*`. Empty is unset; a wrong value only warns."""
 
     def __init__(self, signal: Signal, warn: Warn) -> None:
         self._prefixes = (f"OTEL_EXPORTER_OTLP_{signal.upper()}_", "OTEL_EXPORTER_OTLP_")
