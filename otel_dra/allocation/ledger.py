@@ -39,6 +39,7 @@ class Ledger:
         self._cpu_claims: Mapping[str, frozenset[int]] = {}
         self._watching = False
         self._history = History()
+        self._in_doubt: dict[Key, Account] = {}
         self._held_then: dict[tuple[str, int], Sequence[Allocation]] = {}
         self._cpus = CpuLedger()
         # These are what `ledger_format` stores.
@@ -112,10 +113,20 @@ class Ledger:
                 del self.accounts[key]
         for key, allocations in held.items():
             if key not in self.accounts:
-                self.accounts[key] = self._open(interval, key, allocations)
-                interval.accounts.append(self.accounts[key])
+                account = self.accounts[key] = self._open(interval, key, allocations)
+                interval.accounts.append(account)
+        self._in_doubt = {
+            key: self._open(interval, key, allocations)
+            for key, allocations in unverified.items()
+            if key not in self.accounts
+        }
 
     def _open(self, interval: Interval, key: Key, allocations: list[Allocation]) -> Account:
+        account = self._in_doubt.get(key)
+        if account and continues(account.allocations[0], allocations[0]):
+            account.describe(allocations)
+            account.presence = 1.0  # It began when it was first seen, not when it was verified.
+            return account
         account = Account(key, EMPTY, phase="arrived")
         account.describe(allocations)
         now, started = interval.snapshot.time, account.holder.started

@@ -30,27 +30,31 @@ def merged(base, changes):
     return {**base, **{key: merged(base.get(key), value) for key, value in changes.items()}}
 
 
-def config_for(node, exporters, receivers=("nvml", "cpuset", "agent"), **changes):
-    """A config as plain values: the usual pipelines on a simulated node. `changes` are whole sections."""
+def usual_config(exporters, receivers=("nvml", "cpuset", "agent")):
+    """The usual pipelines, as plain values."""
     processors = ["podresources", "usage"]
     pipelines = {
         "metrics": {"receivers": list(receivers), "processors": processors, "exporters": list(exporters)}
     }
     if logs := [name for name in exporters if not name.startswith("prometheus")]:
         pipelines["logs"] = {"receivers": list(receivers), "processors": processors, "exporters": logs}
-    config = {
+    return {
         "receivers": dict.fromkeys(receivers),
         "processors": dict.fromkeys(processors),
         "exporters": exporters,
         "service": {"interval": "200ms", "source_timeout": "30s", "pipelines": pipelines},
     }
-    return merged(merged(config, node.config()), changes)
+
+
+def config_for(node, /, exporters, receivers=("nvml", "cpuset", "agent"), **changes):
+    """The usual pipelines on a simulated node. `changes` are whole sections, laid over them."""
+    return merged(merged(usual_config(exporters, receivers), node.config()), changes)
 
 
 class Rig:
     """An agent on a stepped node. `points` are the last cycle's, and `events` all so far, as exported."""
 
-    def __init__(self, node, exporters=None, receivers=("nvml", "cpuset", "agent"), **changes):
+    def __init__(self, node, /, exporters=None, receivers=("nvml", "cpuset", "agent"), **changes):
         self.node = node
         changes = merged({"service": {"interval": "10s"}}, changes)
         self.config = parse_config(
@@ -82,7 +86,7 @@ class Rig:
         found = [
             (dict(point.attributes.items), point.value) for point in self.points if point.metric.name == name
         ]
-        return [pair for pair in found if _fits(pair[0], wanted)]
+        return [pair for pair in found if fits(pair[0], wanted)]
 
     def total(self, name, **wanted):
         return sum(value for _, value in self.series(name, **wanted))
@@ -96,7 +100,7 @@ class Rig:
         found = [
             {**dict(event.attributes.items), **event.details} for event in self.events if event.name == name
         ]
-        return [attributes for attributes in found if _fits(attributes, wanted)]
+        return [attributes for attributes in found if fits(attributes, wanted)]
 
     def _record(self, batch):
         if batch.signal == "metrics":
@@ -104,7 +108,7 @@ class Rig:
         self.events += batch.events
 
 
-def _fits(attributes, wanted):
+def fits(attributes, wanted):
     flat = {key.replace(".", "_"): value for key, value in attributes.items()}
     return all(flat.get(key) == value for key, value in wanted.items())
 
@@ -181,7 +185,7 @@ class Running:
             f"{line}\n" for line in page.splitlines() if line.startswith((f"{name}{{", f"{name} "))
         )
         samples = [sample for family in text_string_to_metric_families(lines) for sample in family.samples]
-        return [(sample.labels, sample.value) for sample in samples if _fits(sample.labels, wanted)]
+        return [(sample.labels, sample.value) for sample in samples if fits(sample.labels, wanted)]
 
     def wait_for_cycles(self, count):
         def done():
