@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import signal
 from pathlib import Path
 from typing import Any
@@ -51,7 +50,10 @@ _DEFAULT = PluginSettings()
     metavar="DURATION",
     help="How often the kubelet is asked whether a set has changed.",
 )
-def command(interval: str, **options: Any) -> None:
+@click.option(
+    "--log-format", type=click.Choice(["text", "json"]), default="text", help="How to write the log."
+)
+def command(interval: str, log_format: str, **options: Any) -> None:
     """Tell containers their exclusive CPUs, as a device plugin.
 
     A container that asks for the resource gets the variable ASSIGNED_CPUSET and the file
@@ -63,8 +65,9 @@ def command(interval: str, **options: Any) -> None:
         raise ConfigError(f"--interval: {error}") from None
 
     from otel_dra.cpuset_plugin.plugin import CpusetPlugin
+    from otel_dra.service.logs import configure_logs
 
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    configure_logs(encoding=log_format)
     plugin = CpusetPlugin(settings)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: plugin.stop())

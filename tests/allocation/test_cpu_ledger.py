@@ -155,3 +155,11 @@ def test_cpus_off_the_numa_nodes_of_the_holders_gpus_are_remote():
         ]
         node.run()
         assert node.by(CPU + "remote", "pod") == {"a": 3}
+
+
+def test_with_no_names_for_containers_time_is_unknown_and_the_log_says_why(caplog):
+    with CpuNode(plain("a", cpus="1", cpu_load=1)) as node:
+        shutil.rmtree(node.root / "var/log/containers")
+        node.run()
+        assert node.seconds() == {"unknown": 10}
+        assert "mount /var/log/containers" in caplog.text

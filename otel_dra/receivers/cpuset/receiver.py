@@ -137,7 +137,13 @@ class CpusetReceiver:
             return CpuReading(claims=claims, topology=topology)
         if not self._exclusive:
             return CpuReading(claims=claims, topology=topology, effective={})
-        read = self._usage.read(_without_pause(snapshot), self._exclusive)
+        containers = _without_pause(snapshot)
+        if not (containers or snapshot.containers.by_id or snapshot.api):
+            self._telemetry.warn(
+                "cpuset names",
+                "no container's name is known, so all CPU time is unknown; mount /var/log/containers",
+            )
+        read = self._usage.read(containers, self._exclusive)
         return CpuReading(
             claims=claims,
             topology=topology,
