@@ -30,6 +30,15 @@ SCOPE = InstrumentationScope("otel_dra", __version__)
 _SIGNALS: tuple[Signal, ...] = ("metrics", "logs")
 
 
+def _with_text_as(kind: type[str], value: Any, in_headers: bool = False) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_text_as(kind, each, in_headers or key == "headers") for key, each in value.items()}
+    if isinstance(value, list):
+        return [_with_text_as(kind, each, in_headers) for each in value]
+    # A header is text even where it looks like a number.
+    return kind(value) if isinstance(value, str) or in_headers else value
+
+
 class Choice(Settings, frozen=True):
     exporter: str | None = None
     """An entry point's name, such as `otlp_proto_grpc`, or `module:Class`."""
@@ -181,15 +190,6 @@ def _find(config: SdkSettings, signal: Signal) -> Any:
     if own or name in known or issubclass(kind, sdk.MetricExporter) == (signal == "metrics"):
         return kind
     return None
-
-
-def _with_text_as(kind: type[str], value: Any, in_headers: bool = False) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_text_as(kind, each, in_headers or key == "headers") for key, each in value.items()}
-    if isinstance(value, list):
-        return [_with_text_as(kind, each, in_headers) for each in value]
-    # A header is text even where it looks like a number.
-    return kind(value) if isinstance(value, str) or in_headers else value
 
 
 def _texts(value: Any) -> Iterator[str]:
