@@ -1,0 +1,37 @@
+# Pushes metrics and events to Grafana Cloud. Your stack's OpenTelemetry page gives the endpoint, the instance ID
+# and a token.
+#
+#   export GRAFANA_CLOUD_ENDPOINT=https://otlp-gateway-ZONE.grafana.net/otlp
+#   export GRAFANA_CLOUD_CREDENTIALS=$(printf %s INSTANCE_ID:TOKEN | base64 -w0)
+node:
+  pod_labels: [team] # the labels that you bill by
+
+receivers:
+  nvml:
+  cpuset:
+  agent:
+
+processors:
+  podresources:
+  usage:
+
+exporters:
+  otlp_http/grafana:
+    endpoint: ${env:GRAFANA_CLOUD_ENDPOINT}
+    headers:
+      Authorization: Basic ${env:GRAFANA_CLOUD_CREDENTIALS}
+    compression: gzip
+
+service:
+  storage:
+    # With a directory, the ledger and the queue survive a restart.
+    directory: ${env:OTEL_DRA_STORAGE:-}
+  pipelines:
+    metrics:
+      receivers: [nvml, cpuset, agent]
+      processors: [podresources, usage]
+      exporters: [otlp_http/grafana]
+    logs:
+      receivers: [nvml, cpuset]
+      processors: [podresources, usage]
+      exporters: [otlp_http/grafana]
