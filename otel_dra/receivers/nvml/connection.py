@@ -71,11 +71,6 @@ class Child:
     def ended(self) -> bool:
         return self.died or self.failure is not None
 
-    @property
-    def complete(self) -> bool:
-        """Whether all that can answer the present request have."""
-        return self.asked_at is None and all(index in self.readings for index in self._expected)
-
     def ask(self, request: wire.Request) -> None:
         """Sends the request, unless an earlier one is still open."""
         if self.asked_at is None and self._cycle != request.cycle:
@@ -88,12 +83,17 @@ class Child:
         self.readings, self._cycle, self._expected = {}, -1, []
         self.drain()
 
-    def read(self, request: wire.Request, until: float) -> None:
+    def read(self, request: wire.Request, until: float, limit: float) -> None:
+        """Waits for the answers, but not for a call that is past the limit: other sources are waiting too."""
         while not self.ended:
             self.ask(request)
-            if self.complete or (left := until - time.monotonic()) <= 0:
+            left = until - time.monotonic()
+            awaited = [index for index in self._expected if index not in self.readings]
+            if self.asked_at is None and all(self._overdue(index, limit) for index in awaited):
                 return
-            self._receive(left)
+            if left <= 0 or self.stuck(limit):
+                return
+            self._receive(min(left, limit / 4))
 
     def drain(self) -> None:
         # A storm of XIDs must not keep the cycle here for ever.
@@ -103,10 +103,7 @@ class Child:
 
     def stalled(self, limit: float) -> int | None:
         """The board that has been in a call for the longest, if that is too long."""
-        for index, since in self.working.items():
-            if time.monotonic() - since > limit * (1 if index in self.identities else START_ALLOWANCE):
-                return index
-        return None
+        return next((index for index in self.working if self._overdue(index, limit)), None)
 
     def silent(self, limit: float) -> bool:
         return self.asked_at is not None and time.monotonic() - self.asked_at > limit
@@ -139,6 +136,10 @@ class Child:
     def gone(self) -> bool:
         """False for a child that was killed, but is held in a call by the driver."""
         return self._process.poll() is not None
+
+    def _overdue(self, index: int, limit: float) -> bool:
+        allowed = limit * (1 if index in self.identities else START_ALLOWANCE)
+        return index in self.working and time.monotonic() - self.working[index] > allowed
 
     def _wait(self, seconds: float) -> int | None:
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -61,7 +61,7 @@ class NvmlReceiver:
             context.telemetry,
             self._arrivals.add,
             interval=context.interval,
-            stall_timeout=config.stall_timeout or max(context.interval / 2, SHORTEST_DEFAULT_STALL),
+            stall_timeout=float(config.stall_timeout or max(context.interval / 2, SHORTEST_DEFAULT_STALL)),
             hold=config.attach == "always",
         )
         self._boards: dict[str, KnownBoard] = {}

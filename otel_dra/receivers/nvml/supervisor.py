@@ -83,7 +83,8 @@ class Supervisor:
 
     def read(self, monotonic: float, until: float, *, processes: bool, release: bool) -> Outcome:
         self._cycle += 1
-        request = wire.Request(self._cycle, monotonic, max(until - time.monotonic(), 0.0), processes)
+        budget = min(max(until - time.monotonic(), 0.0), self._limit)
+        request = wire.Request(self._cycle, monotonic, budget, processes)
         self._killed = [child for child in self._killed if not child.gone()]
         for child in self._children():
             child.begin_cycle()
@@ -95,8 +96,7 @@ class Supervisor:
         self._review(request)
         outcome = Outcome()
         while reader := self._child or self._start(monotonic):
-            # One that has been silent for long is not waited for, so that the other sources are on time.
-            reader.read(request, 0 if reader.silent(self._limit) else until)
+            reader.read(request, until, self._limit)
             self._refuse_if_released()
             self._gather(outcome)
             if not reader.ended:
@@ -280,7 +280,7 @@ class Supervisor:
                 self._trial = Child(wire.Options(self._driver.libraries(), only=index), self._on_xid)
             except OSError:
                 return
-            self._trial.ask(request._replace(budget=8 * self._limit))
+            self._trial.ask(request._replace(budget=self._limit))
             self._refuse_if_released()
 
     def _judge_trial(self) -> None:

@@ -40,6 +40,7 @@ class Arrivals:
         """Those of these boards, oldest first."""
         taken = [xid for xid in self._waiting if xid.board in boards]
         self._waiting = [xid for xid in self._waiting if xid.board not in boards]
+        # One child's order is the true one, even if the clock has stepped. Two can be merged only by time.
         return sorted(taken, key=lambda xid: xid.time) if len({c for _, c in self._unmatched}) > 1 else taken
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import re
 import signal
 import threading
@@ -154,7 +153,7 @@ class SimulatedLibrary:
             if fault.kind == "hang":
                 raise _Hang
             if fault.kind == "crash":
-                os.kill(os.getpid(), signal.SIGSEGV)
+                signal.raise_signal(signal.SIGSEGV)
             if fault.kind in _REFUSALS:
                 raise Refusal(_REFUSALS[fault.kind])
             # A count of slots or an id that is made up would be another fault than a wrong reading.

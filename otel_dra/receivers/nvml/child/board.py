@@ -45,6 +45,10 @@ class Board:
             if uuid and (self.identity is None or self.identity.uuid != uuid):
                 self._samples, self.uuid, self._address = Samples(), uuid, bytes(handle)
                 self.identity = self._identify(handle, uuid, events)
+            elif uuid and self.identity:
+                # These can change while NVML is let go: by an upgrade, and by a switch of MIG mode.
+                queries.read_table(self._calls, handle, queries.VERSIONS, self.identity.fields)
+                self.identity = self.identity._replace(minor=get(nv.nvmlDeviceGetMinorNumber, handle))
             self.handle, self._lost = handle if uuid else None, False
         except BoardLost:
             self._lost = True

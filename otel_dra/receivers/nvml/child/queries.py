@@ -60,9 +60,12 @@ _memory = first_supported(
 )
 _threshold = nv.nvmlDeviceGetTemperatureThreshold
 
-STATIC = (
+VERSIONS = (
     Query(f.DRIVER_VERSION, lambda _: nv.nvmlSystemGetDriverVersion()),
     Query(f.NVML_VERSION, lambda _: nv.nvmlSystemGetNVMLVersion()),
+)
+STATIC = (
+    *VERSIONS,
     Query(f.PCI_BUS_ID, lambda handle: nv.nvmlDeviceGetPciInfo(handle).busId),
     Query(f.SERIAL, nv.nvmlDeviceGetSerial),
     Query(f.VBIOS_VERSION, nv.nvmlDeviceGetVbiosVersion),
