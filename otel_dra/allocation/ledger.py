@@ -41,7 +41,7 @@ class Ledger:
         self._history = History()
         self._in_doubt: dict[Key, Account] = {}
         self._held_then: dict[tuple[str, int], Sequence[Allocation]] = {}
-        self._cpus = CpuLedger()
+        self._cpus = CpuLedger(idle_threshold)
         # These are what `ledger_format` stores.
         self.gpus = GpuLedger(idle_threshold)
         self.last: Moment | None = None
