@@ -49,6 +49,11 @@ class HealthSettings(Settings, frozen=True):
             parse_endpoint(self.endpoint)
 
 
+class ControlSettings(Settings, frozen=True):
+    enabled: bool = True
+    socket: str | None = None
+
+
 class LedgerSettings(Settings, frozen=True):
     idle_threshold: float = 0.05
 
@@ -78,6 +83,7 @@ class ServiceSettings(Settings, frozen=True):
     resource: dict[str, str] = {}
     storage: StorageSettings = StorageSettings()
     health: HealthSettings = HealthSettings()
+    control: ControlSettings = ControlSettings()
     ledger: LedgerSettings = LedgerSettings()
     telemetry: TelemetrySettings = TelemetrySettings()
     pipelines: dict[str, PipelineSettings] = {}

@@ -21,6 +21,7 @@ from otel_dra.model.settings import Duration
 from otel_dra.service.agent import Agent
 from otel_dra.service.config import Config
 from otel_dra.service.health import Health
+from otel_dra.service.inspection.server import ControlServer
 from otel_dra.service.logs import configure_logs
 from otel_dra.service.source import describe_failure
 
@@ -73,6 +74,9 @@ def serve(agent: Agent, after_cycle: Callable[[Cycle], None] = lambda cycle: Non
             stack.callback(health.server.close)
             listeners.append(lambda cycle: health.cycle_done())
         stack.enter_context(agent)
+        if service.control.enabled and (control := ControlServer(agent)).start():
+            stack.callback(control.close)
+            listeners.append(control.cycle_done)
         log.info(
             "otel-dra %s reads %s every %s", __version__, agent.config.node.node_name, service.interval.text()
         )

@@ -1,0 +1,1 @@
+"""Looking into a node: what `top`, `explain` and `capture` are told, and the ways in which they are told."""

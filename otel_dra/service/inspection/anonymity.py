@@ -1,0 +1,131 @@
+"""Replaces a recording's names and ids, each always by the same stand-in, so that attribution is unchanged.
+
+Text is replaced unless a rule here keeps it, so a field that is added later cannot leak.
+"""
+
+from __future__ import annotations
+
+import re
+import secrets
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from otel_dra.model import gpu_fields, keys
+from otel_dra.model.attributes import Items
+from otel_dra.model.catalog.allocation import XID_EVENT
+from otel_dra.service.inspection.recording import RecordedEvent, Recording
+
+_ID = re.compile(r"[0-9a-f]{64}|[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+# These say where a device is, and nothing of whose it is. Attribution parses them.
+_DEVICE = re.compile(
+    rf"(?:MIG-)?(?:GPU-)?(?:{_ID.pattern})(?:(?:/|::|-)[0-9]+)*"
+    r"|gpu-(?:vfio-)?[0-9]+(?:-mig-[\w.+-]+)?|nvidia[0-9]+(?:/gi[0-9]+)?(?:/vgpu[0-9]+)?|cpudev[a-z]*[0-9]*"
+)
+_KEPT_KEYS = re.compile(
+    r"(?:hw|nvidia|network|error|otel_dra|dra\.cpu)\..*|dra\.numa_node|dra\.driver\.name"
+    r"|gpu|modelName|GPU_I_ID|GPU_I_PROFILE|le|quantile"  # Relayed labels.
+    r"|type|profile|productName|architecture|brand|driverVersion"  # Those of a ResourceSlice.
+)
+
+# What a field's text is: kept, a device's name or id, or else the word for its stand-ins. A pair has a rule
+# for each half, and so has a mapping, for its keys and its values.
+Rule = str | tuple["Rule", "Rule"]
+_KEEP, _DEVICE_ID, _BY_KEY = "keep", "device", "by key"
+_POD: Rule = ("namespace", "pod")
+_RULES: dict[str, Rule] = {
+    **dict.fromkeys(("driver", "role", "model", "profile", "pci_address", "kinds", "severity"), _KEEP),
+    **dict.fromkeys(("metrics", "capacity", "consumed", "RecordedEvent.name"), _KEEP),
+    **dict.fromkeys(("ClaimDevice.name", "device", "Device.id", "parent", "mig_instances"), _DEVICE_ID),
+    **dict.fromkeys(("resources", "allocatable"), (_KEEP, _DEVICE_ID)),
+    **dict.fromkeys(("labels", "namespace_labels"), (_KEEP, "value")),
+    **dict.fromkeys(("sources", "readings"), (_KEEP, "name")),
+    **dict.fromkeys(("SliceDevice.attributes", "details"), _BY_KEY),
+    **dict.fromkeys(("ListedContainer.name", "ContainerSpec.name", "Container.name"), "container"),
+    **dict.fromkeys(("ListedClaim.name", "claim"), "claim"),
+    **dict.fromkeys(("ListedPod.name", "pod"), "pod"),
+    **{word: word for word in ("namespace", "node", "pool", "request", "cronjob")},
+    "own_pod": _POD,
+    "workload": (_KEEP, "workload"),
+    "Pool.devices": _DEVICE_ID,
+    "RecordedApi.pods": (_POD, "name"),
+    "RecordedApi.claims": (("namespace", "claim"), "name"),
+    "RecordedApi.pools": ((_KEEP, "pool"), "name"),
+}
+
+
+class Anonymizer:
+    """Use one for all of a capture's cycles. Its stand-ins are counted or random, so none can be undone."""
+
+    def __init__(self) -> None:
+        self._stand_ins: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
+        self._special: dict[str, Callable[[Any], Any]] = {
+            "Recording.attributes": lambda sets: [self._pairs(items) for items in sets],
+            "RecordedGpu.fields": self._fields,
+        }
+
+    def __call__(self, recording: Recording) -> Recording:
+        replaced: Recording = self._walk(recording, "name")
+        return replaced
+
+    def _walk(self, value: Any, rule: Rule) -> Any:
+        if rule == _KEEP:
+            return value
+        if isinstance(value, Struct):
+            return type(value)(**{name: self._field(value, name, old) for name, old in asdict(value).items()})
+        if isinstance(value, Mapping):
+            if rule == _BY_KEY:
+                return dict(self._pairs(tuple(value.items())))
+            of_keys, of_values = rule if isinstance(rule, tuple) else (rule, rule)
+            return {self._walk(k, of_keys): self._walk(v, of_values) for k, v in value.items()}
+        if isinstance(rule, tuple) and isinstance(value, tuple) and len(value) == 2:
+            return tuple(map(self._walk, value, rule))
+        if isinstance(value, tuple | list | frozenset):
+            return type(value)(self._walk(item, rule) for item in value)
+        return self._text(value, str(rule)) if isinstance(value, str) else value
+
+    def _field(self, struct: Struct, name: str, value: Any) -> Any:
+        path = f"{type(struct).__name__}.{name}"
+        if path in self._special:
+            return self._special[path](value)
+        if isinstance(struct, RecordedEvent) and name == "body":
+            return self._ids(value) if struct.name == XID_EVENT else ""
+        return self._walk(value, _RULES.get(path) or _RULES.get(name, "name"))
+
+    def _pairs(self, items: Items) -> Items:
+        def kept(key: str) -> bool:
+            return key not in (keys.HW_ID, keys.HW_PARENT) and bool(_KEPT_KEYS.fullmatch(key))
+
+        return tuple((key, self._walk(value, _KEEP if kept(key) else _DEVICE_ID)) for key, value in items)
+
+    def _fields(self, fields: Mapping[str, Any]) -> dict[str, Any]:
+        def kept(key: str) -> bool:
+            return key.endswith("_version") or key == gpu_fields.PCI_BUS_ID
+
+        return {key: self._walk(value, _KEEP if kept(key) else "value") for key, value in fields.items()}
+
+    def _text(self, text: str, word: str) -> str:
+        if _ID.fullmatch(text) or (word == _DEVICE_ID and _DEVICE.fullmatch(text)):
+            return self._ids(text)
+        if "/" in text and word in (
+            _DEVICE_ID,
+            "request",
+        ):  # `<request>/<subrequest>`, `<claim UID>/<device>`.
+            return "/".join(self._text(part, word) for part in text.split("/"))
+        if text and text not in self._stand_ins:
+            self._counts[word] += 1
+            self._stand_ins[text] = f"{word}-{self._counts[word]}"
+        return text and self._stand_ins[text]
+
+    def _ids(self, text: str) -> str:
+        def stand_in(match: re.Match[str]) -> str:
+            if match[0] not in self._stand_ins:
+                parts = (secrets.token_hex(len(part) // 2) for part in match[0].split("-"))
+                self._stand_ins[match[0]] = "-".join(parts)
+            return self._stand_ins[match[0]]
+
+        return _ID.sub(stand_in, text)

@@ -1,0 +1,109 @@
+"""The capture file: JSON Lines, with a header and then one `Recording` for each cycle. It may be gzipped."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from otel_dra import __version__
+from otel_dra.model.errors import ConfigError, StartError
+from otel_dra.service.inspection.recording import Recording
+
+FORMAT = "otel-dra-capture"
+VERSION = 1
+MAX_CYCLES = 100
+MAX_BYTES = 64 * 2**20
+"""Of the text, so after decompression."""
+
+
+class _Signature(msgspec.Struct):
+    format: str
+    version: int
+
+
+class _Header(_Signature):
+    cycles: int
+    written_by: str = ""
+    anonymized: bool = False
+    crc32: int | None = None
+    """Of all that follows the header. Whoever edits a capture takes it out."""
+
+
+def encode(recordings: Sequence[Recording], *, anonymized: bool = False, compress: bool = False) -> bytes:
+    body = msgspec.json.Encoder().encode_lines(recordings)
+    header = _Header(FORMAT, VERSION, len(recordings), __version__, anonymized, zlib.crc32(body))
+    text = msgspec.json.encode(header) + b"\n" + body
+    if len(text) > MAX_BYTES:
+        raise StartError(f"the capture is over the limit of {MAX_BYTES >> 20} MiB; ask for fewer --cycles")
+    return gzip.compress(text, mtime=0) if compress else text
+
+
+def read(path: Path) -> list[Recording]:
+    try:
+        with path.open("rb") as file:
+            return decode(file.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise ConfigError(f"{path}: it cannot be read: {error.strerror}") from None
+    except ValueError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def decode(content: bytes) -> list[Recording]:
+    """Raises `ValueError`, which says what is wrong."""
+    if content.startswith(b"\x1f\x8b"):
+        try:
+            content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_BYTES + 1)
+        except (OSError, EOFError, zlib.error) as error:
+            raise _damaged(f"it cannot be decompressed ({error})") from None
+    if len(content) > MAX_BYTES:
+        raise ValueError(f"it is over the limit of {MAX_BYTES >> 20} MiB for a capture")
+    first, _, body = content.partition(b"\n")
+    header = _header(first)
+    lines = body.split(b"\n", MAX_CYCLES + 1)
+    lines = lines[:-1] if lines[-1] == b"" else lines
+    if len(lines) != header.cycles:
+        raise _damaged(f"its header promises {header.cycles} cycles, and it has {len(lines)}")
+    if header.crc32 not in (None, zlib.crc32(body)):
+        raise _damaged('its checksum is wrong (if you edited it, remove "crc32" from its first line)')
+    return [_recording(line, number) for number, line in enumerate(lines, 1)]
+
+
+def _header(line: bytes) -> _Header:
+    try:
+        signature = msgspec.json.decode(line, type=_Signature)
+    except (ValueError, RecursionError):
+        signature = _Signature("", 0)
+    if signature.format != FORMAT:
+        raise ValueError("it is not a capture, or its first line is damaged; `otel-dra capture` makes one")
+    if signature.version != VERSION:
+        raise ValueError(
+            f"it is a capture of version {signature.version}, and otel-dra {__version__} reads "
+            f"version {VERSION}; upgrade otel-dra"
+        )
+    try:
+        header = msgspec.json.decode(line, type=_Header)
+    except ValueError as error:
+        raise _damaged(f"in its header, {error}") from None
+    if not 1 <= header.cycles <= MAX_CYCLES:
+        raise _damaged(f"it claims {header.cycles} cycles, and a capture has 1 to {MAX_CYCLES}")
+    return header
+
+
+def _recording(line: bytes, number: int) -> Recording:
+    try:
+        recording = msgspec.json.decode(line, type=Recording)
+        recording.restore()
+    except (ValueError, RecursionError) as error:
+        raise _damaged(f"in cycle {number}, {error}") from None
+    except IndexError:
+        raise _damaged(f"cycle {number} refers to a device, metric or attribute set that it lacks") from None
+    return recording
+
+
+def _damaged(how: str) -> ValueError:
+    return ValueError(f"the capture is damaged: {how}; copy it again, or make another")

@@ -1,0 +1,224 @@
+"""A cycle's input in a form that JSON can hold. Captures store it by field name, so fields may only be added."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Generic, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import asdict, replace
+
+from otel_dra.model import catalog
+from otel_dra.model.attributes import Attributes, Items
+from otel_dra.model.batch import Event, Histogram, Point, Severity
+from otel_dra.model.cpus import CpuReading
+from otel_dra.model.metric import Instrument, Metric, PrometheusType
+from otel_dra.model.readings import GpuReading, Process, Readings
+from otel_dra.model.subjects import Device
+from otel_dra.node.api.view import ApiView, Claim, Name, Pod, Pool
+from otel_dra.node.snapshot import Snapshot
+from otel_dra.service.inspection.recent import Scene
+
+H = TypeVar("H", bound=Hashable)
+
+
+class RecordedApi(Struct, frozen=True, kw_only=True):
+    """JSON has no pairs as keys."""
+
+    pods: Sequence[tuple[Name, Pod]] = ()
+    claims: Sequence[tuple[Name, Claim]] = ()
+    pools: Sequence[tuple[tuple[str, str], Pool]] = ()
+    pods_live: bool = False
+    awaited: Sequence[Name] = ()
+
+
+class RecordedSnapshot(Snapshot, frozen=True, kw_only=True):
+    api: RecordedApi | None = None  # type: ignore[assignment]
+
+    @staticmethod
+    def of(snapshot: Snapshot) -> RecordedSnapshot:
+        api = snapshot.api and RecordedApi(
+            pods=[*snapshot.api.pods.items()],
+            claims=[*snapshot.api.claims.items()],
+            pools=[*snapshot.api.pools.items()],
+            pods_live=snapshot.api.pods_live,
+            awaited=sorted(snapshot.api.awaited),
+        )
+        return RecordedSnapshot(**{**asdict(snapshot), "api": api, "deadline": 0.0})
+
+    def restore(self) -> Snapshot:
+        api = self.api and ApiView(
+            pods=dict(self.api.pods),
+            claims=dict(self.api.claims),
+            pools=dict(self.api.pools),
+            pods_live=self.api.pods_live,
+            awaited=frozenset(self.api.awaited),
+        )
+        return Snapshot(**{**asdict(self), "api": api})
+
+
+class RecordedMetric(Struct, frozen=True, omit_defaults=True):
+    name: str
+    instrument: Instrument
+    unit: str = ""
+    description: str = ""
+    bare: bool = False
+    verbatim: PrometheusType | None = None
+    node_attribute: bool = True
+
+
+class RecordedPoint(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """`metric`, `attributes` and `subject` are places in the recording's lists, here and below."""
+
+    metric: int
+    value: int | float | Histogram | None
+    """None for what is not finite."""
+    attributes: int
+    subject: int | None = None
+    start: int = 0
+    time: int = 0
+    held_at: int = 0
+
+
+class RecordedEvent(Struct, frozen=True):
+    name: str
+    time: int
+    body: str
+    attributes: int
+    subject: int | None
+    severity: Severity
+    details: Mapping[str, str | int | float | bool]
+
+
+class RecordedGpu(Struct, frozen=True, omit_defaults=True):
+    subject: int
+    busy: float | None = None
+    energy: float | None = None
+    memory_used: int | None = None
+    processes: Sequence[Process] | None = None
+    fields: Mapping[str, int | float | str] = {}
+
+
+class RecordedReadings(Struct, frozen=True, kw_only=True):
+    kinds: Sequence[str] = ()
+    points: Sequence[RecordedPoint] = ()
+    events: Sequence[RecordedEvent] = ()
+    gpus: Sequence[RecordedGpu] | None = None
+    relayed_gpus: Sequence[RecordedGpu] = ()
+    cpus: CpuReading | None = None
+
+
+class Recording(Struct, frozen=True, kw_only=True):
+    node: str
+    interval: float
+    idle_threshold: float
+    own_pod: Name | None = None
+    sources: Mapping[str, bool] = {}
+    """Whether each worked. A failure's words are left out, as they may quote a URL or a reply."""
+    snapshot: RecordedSnapshot
+    devices: Sequence[Device] = ()
+    metrics: Sequence[RecordedMetric] = ()
+    attributes: Sequence[Items] = ()
+    readings: Mapping[str, RecordedReadings] = {}
+
+    def restore(self) -> tuple[Snapshot, dict[str, Readings]]:
+        """As `Agent.collect` gave it. Raises `IndexError` where a place is not in its list."""
+        metrics = [_metric(metric) for metric in self.metrics]
+        sets = [Attributes.ordered(items) for items in self.attributes]
+
+        def subject(place: int | None) -> Device | None:
+            return None if place is None else self.devices[place]
+
+        def point(p: RecordedPoint) -> Point:
+            value = math.nan if p.value is None else p.value
+            return Point(
+                metrics[p.metric], value, sets[p.attributes], subject(p.subject), p.start, p.time, p.held_at
+            )
+
+        def event(e: RecordedEvent) -> Event:
+            return Event(
+                e.name, e.time, e.body, sets[e.attributes], subject(e.subject), e.severity, e.details
+            )
+
+        def gpu(g: RecordedGpu) -> GpuReading:
+            return GpuReading(self.devices[g.subject], g.busy, g.energy, g.memory_used, g.processes, g.fields)
+
+        return self.snapshot.restore(), {
+            name: Readings(
+                [*map(point, r.points)],
+                [*map(event, r.events)],
+                None if r.gpus is None else [*map(gpu, r.gpus)],
+                [*map(gpu, r.relayed_gpus)],
+                r.cpus,
+            )
+            for name, r in self.readings.items()
+        }
+
+
+class _Places(dict[H, int], Generic[H]):
+    def __missing__(self, item: H) -> int:
+        return self.setdefault(item, len(self))
+
+
+def record(scene: Scene) -> Recording:
+    agent, cycle = scene.agent, scene.cycle
+    devices, metrics, sets = _Places[Device](), _Places[Metric](), _Places[Attributes]()
+
+    def subject(device: Device | None) -> int | None:
+        return None if device is None else devices[device]
+
+    def point(p: Point) -> RecordedPoint:
+        return RecordedPoint(
+            metrics[p.metric], p.value, sets[p.attributes], subject(p.subject), p.start, p.time, p.held_at
+        )
+
+    def event(e: Event) -> RecordedEvent:
+        return RecordedEvent(
+            e.name, e.time, e.body, sets[e.attributes], subject(e.subject), e.severity, e.details
+        )
+
+    def gpu(g: GpuReading) -> RecordedGpu:
+        return RecordedGpu(devices[g.device], g.busy, g.energy, g.memory_used, g.processes, g.fields)
+
+    readings = {
+        name: RecordedReadings(
+            kinds=tuple(getattr(agent.receivers[name], "kinds", ())),
+            points=[*map(point, r.points)],
+            events=[*map(event, r.events)],
+            gpus=None if r.gpus is None else [*map(gpu, r.gpus)],
+            relayed_gpus=[*map(gpu, r.relayed_gpus)],
+            cpus=r.cpus,
+        )
+        for name, r in cycle.readings.items()
+        if not getattr(agent.receivers[name], "after_ledger", False)
+    }
+    own = (a.holder.name[:2] for a in cycle.resolution.allocations if a.status == "own_pod")
+    return Recording(
+        node=agent.config.node.node_name,
+        interval=float(agent.config.service.interval),
+        idle_threshold=agent.config.service.ledger.idle_threshold,
+        own_pod=next(own, None),
+        sources={name: state.problem is None for name, state in dict(agent.telemetry.sources).items()},
+        snapshot=RecordedSnapshot.of(cycle.snapshot),
+        devices=[*devices],
+        metrics=[_recorded(metric) for metric in metrics],
+        attributes=[one.items for one in sets],
+        readings=readings,
+    )
+
+
+def _recorded(metric: Metric) -> RecordedMetric:
+    return RecordedMetric(*(getattr(metric, field) for field in RecordedMetric.__struct_fields__))
+
+
+@functools.cache
+def _catalogue() -> dict[RecordedMetric, Metric]:
+    return {replace(_recorded(metric), description=""): metric for metric in catalog.metrics()}
+
+
+@functools.lru_cache(maxsize=4096)
+def _metric(recorded: RecordedMetric) -> Metric:
+    """A metric goes by its identity, so each must come back as one object: the catalogue's, if it is there."""
+    return _catalogue().get(replace(recorded, description="")) or Metric(**asdict(recorded))

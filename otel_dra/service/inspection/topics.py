@@ -1,0 +1,52 @@
+"""What can be asked about a cycle."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from msgspec import Struct
+
+from otel_dra.allocation.values import Allocation
+from otel_dra.model.subjects import Device
+from otel_dra.service.inspection.overview import Overview
+from otel_dra.service.inspection.recent import Scene
+from otel_dra.service.inspection.recording import RecordedSnapshot, Recording, record
+from otel_dra.service.inspection.summary import summarize
+
+T = TypeVar("T")
+
+
+class Evidence(Struct, frozen=True):
+    """All that `explain` needs."""
+
+    overview: Overview
+    snapshot: RecordedSnapshot
+    devices: Sequence[Device]
+    allocations: Sequence[Allocation]
+    kinds: frozenset[str]
+    """What the receivers watch."""
+
+
+def _evidence(scene: Scene) -> Evidence:
+    cycle = scene.cycle
+    kinds = frozenset(kind for one in scene.agent.receivers.values() for kind in getattr(one, "kinds", ()))
+    snapshot = RecordedSnapshot.of(cycle.snapshot)
+    return Evidence(summarize(scene), snapshot, cycle.inventory.devices, cycle.resolution.allocations, kinds)
+
+
+@dataclass(frozen=True)
+class Topic(Generic[T]):
+    name: str
+    answer: type[T]
+    tell: Callable[[Scene], T]
+    backlog: int = 1
+    """How many cycles may wait for a slow client. Then the oldest is dropped."""
+
+
+OVERVIEW = Topic("overview", Overview, summarize)
+EVIDENCE = Topic("evidence", Evidence, _evidence)
+INPUT = Topic("input", Recording, record, backlog=16)
+
+TOPICS: dict[str, Topic[Any]] = {topic.name: topic for topic in (OVERVIEW, EVIDENCE, INPUT)}
