@@ -53,6 +53,7 @@ class Scraper:
         bearer_token: str = "",
         bearer_token_file: str = "",
         tls: ClientTls | None = None,
+        accept: str = "text/plain;version=0.0.4",
     ) -> None:
         try:
             parts = urlsplit(url)
@@ -76,7 +77,7 @@ class Scraper:
         """For messages: without the query, which may hold a secret."""
         self._target = f"{path}?{parts.query}" if parts.query else path
         self._address = host, port or (443 if self._secure else 80)
-        self._timeout, self._max_bytes = timeout, max_bytes
+        self._timeout, self._max_bytes, self._accept = timeout, max_bytes, accept
         self._token, self._token_file = bearer_token, bearer_token_file
         self._context: tuple[Stamp, ssl.SSLContext] | None = None
 
@@ -113,7 +114,7 @@ class Scraper:
 
     def _headers(self) -> dict[str, str]:
         headers = {
-            "Accept": "text/plain;version=0.0.4",
+            "Accept": self._accept,
             "Connection": "close",
             "User-Agent": f"otel-dra/{__version__}",
         }

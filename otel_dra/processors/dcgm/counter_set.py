@@ -77,8 +77,6 @@ class CounterSet:
         except ValueError as error:
             raise ValueError(f"{self._origin}: {error}") from None
 
-        # An unchanged metric stays the same object, or push would end its series and begin them again.
-        earlier = {(m.name, m.verbatim, m.description): m for m, _ in self.families}
         families: dict[str, Family] = {}
         labels: dict[str, Source] = {}
         for name, kind, description, line in counters:
@@ -92,7 +90,7 @@ class CounterSet:
                 typed = cast(PrometheusType, kind if kind in dialect.types else "untyped")
                 # To OTLP it is a gauge with no unit, so that nothing downstream adds a suffix to its name.
                 metric = Metric(name, "gauge", "", description, verbatim=typed, node_attribute=False)
-                families[name] = Family(earlier.get((name, typed, description), metric), source_of(name))
+                families[name] = Family(metric, source_of(name))
         self.families, self.labels = list(families.values()), labels
 
     def _say(self, key: str, line: int, message: str) -> None:

@@ -57,7 +57,6 @@ class BoardHistory:
         """PCIe rates from the byte counters, for a board without GPM."""
         self._values: Mapping[str, float | str] = {}
         self._time = 0.0
-        self._counters_wrap = False
         self._last_xid: int | None = None
         self._xids: Counter[str] = Counter()
         self._recent_xids = _Window("xid", settings.xid_window)
@@ -108,16 +107,12 @@ class BoardHistory:
         return []
 
     def _estimate(self, seconds: float, values: Mapping[str, float | str]) -> None:
-        rises = {
-            key: float(values[key]) - float(self._values[key])
-            for key in (*_PCIE_RATES, nvml.ENERGY)
-            if key in values and key in self._values
-        }
-        reloaded = rises.pop(nvml.ENERGY, 0) < 0
-        # A counter that has wrapped once can do so unseen within an interval, and then any rate is too low.
-        self._counters_wrap |= not reloaded and any(rise < 0 for rise in rises.values())
-        usable = seconds > 0 and not reloaded and not self._counters_wrap
-        self.estimates = {_PCIE_RATES[key]: rise / seconds / 2**20 for key, rise in rises.items() if usable}
+        self.estimates = {}
+        for counter, rate in _PCIE_RATES.items():
+            now, before = float(values.get(counter, 0)), float(self._values.get(counter, 0))
+            # Where the counter has 32 bits it wraps unseen within an interval, and any rate would be too low.
+            if seconds > 0 and 2**32 <= before <= now:
+                self.estimates[rate] = (now - before) / seconds / 2**20
 
 
 def _counted(label: str, counts: Counter[str], shared: dict[str, str]) -> Series:

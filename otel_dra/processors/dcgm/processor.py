@@ -12,8 +12,7 @@ from otel_dra.allocation.cycle import Cycle
 from otel_dra.model import gpu_fields as nvml
 from otel_dra.model import keys
 from otel_dra.model.batch import Batch, Histogram, Point
-from otel_dra.model.catalog import allocation as ledger
-from otel_dra.model.catalog.nvidia import XID
+from otel_dra.model.catalog import allocation as catalog
 from otel_dra.model.plugin import Context
 from otel_dra.model.subjects import Device
 from otel_dra.node.snapshot import Snapshot
@@ -30,8 +29,8 @@ _REPORT_MISSING_AT = 3
 """The reading by which a family should have series. Rates need two."""
 # The fields that `virtual_gpus` splits: the ledger's metric, and the factor to NVML's unit.
 _SHARED = {
-    ledger.GPU_UTILIZATION: (nvml.GPU_UTILIZATION, 100),
-    ledger.GPU_MEMORY_USAGE: (nvml.MEMORY_USED, 1),
+    catalog.GPU_UTILIZATION: (nvml.GPU_UTILIZATION, 100),
+    catalog.GPU_MEMORY_USAGE: (nvml.MEMORY_USED, 1),
 }
 _SHARED_KEYS = frozenset(key for key, _ in _SHARED.values())
 _SHARE_ATTRIBUTES = (keys.HW_ID, keys.NAMESPACE, keys.POD, keys.CONTAINER)
@@ -92,7 +91,11 @@ class DcgmProcessor:
     def _observe(self, cycle: Cycle) -> None:
         xids: dict[str, list[int]] = {}
         for event in (event for readings in cycle.readings.values() for event in readings.events):
-            if event.name == XID.name and event.subject and (code := event.attributes.get(keys.XID_CODE)):
+            if (
+                event.name == catalog.XID_EVENT
+                and event.subject
+                and (code := event.attributes.get(keys.XID_CODE))
+            ):
                 xids.setdefault(event.subject.board, []).append(int(code))
         boards = {device.board for device in cycle.inventory.devices}
         self._histories = {b: self._histories.get(b) or BoardHistory(self._settings) for b in boards}

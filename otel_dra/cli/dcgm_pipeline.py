@@ -1,0 +1,128 @@
+"""From dcgm-exporter's flags to an ordinary config."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from otel_dra.cli.dcgm_flags import DEFAULT_COUNTERS
+from otel_dra.model.errors import ConfigError, SourceError, StartError
+from otel_dra.service.config_defaults import otlp_exporter
+
+SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+# dcgm-exporter's image has these two, and both hold its default counters.
+_BUILT_IN = (DEFAULT_COUNTERS, "/etc/dcgm-exporter/dcp-metrics-included.csv")
+
+
+class _ConfigMap(msgspec.Struct):
+    data: dict[str, str] = {}
+
+
+def translate(flags: Mapping[str, Any], environment: Mapping[str, str]) -> dict[str, Any]:
+    """`flags` are by long name, with underscores."""
+    kubernetes = flags["kubernetes"]
+    dra = kubernetes and flags["kubernetes_enable_dra"]
+    labels = kubernetes and flags["kubernetes_enable_pod_labels"]
+    uid = kubernetes and flags["kubernetes_enable_pod_uid"]
+    lists = flags["kubernetes_pod_label_allowlist_regex"]
+    patterns = [part.strip() for text in lists for part in text.split(",") if part.strip()] or [".*"]
+    receivers = ["nvml", *(["agent"] if flags["enable_exporter_metrics"] else [])]
+    exporters: dict[str, Any] = {
+        "prometheus": {"endpoint": flags["address"], "web_config_file": flags["web_config_file"] or None}
+    }
+    if _wants_push(environment):
+        exporters[otlp_exporter("metrics", environment)] = None
+    processor = {
+        "dialect": flags["dialect"],
+        **_counters(flags["collectors"], flags["configmap_data"], environment),
+        "devices": flags["devices"],
+        "hostname": not flags["no_hostname"],
+        "old_namespace": flags["use_old_namespace"],
+        "replace_blanks_in_model_name": flags["replace_blanks_in_model_name"],
+        "kubernetes": kubernetes,
+        "dra": dra,
+        "virtual_gpus": kubernetes and flags["kubernetes_virtual_gpus"],
+        "pod_uid": uid,
+        "pod_labels": patterns if labels else [],
+        "hpc_jobs": {
+            "directory": flags["hpc_job_mapping_dir"] or None,
+            "max_file_bytes": flags["hpc_job_mapping_max_file_bytes"],
+            "max_job_id_bytes": flags["hpc_job_mapping_max_job_id_bytes"],
+            "max_jobs_per_file": flags["hpc_job_mapping_max_jobs_per_file"],
+        },
+        "xid_window": f"{flags['xid_count_window_size']}ms",
+        "clock_events_window": f"{flags['clock_events_count_window_size']}ms",
+    }
+    return {
+        "node": {
+            "podresources_socket": flags["pod_resources_kubelet_socket"],
+            # Without these flags, dcgm-exporter's service account has no rights at all.
+            "api_server": {"enabled": "auto" if dra or labels or uid else "false"},
+            "pod_labels": _label_keys(patterns) if labels else [],
+        },
+        "receivers": dict.fromkeys(receivers),
+        "processors": {"dcgm": processor},
+        "exporters": exporters,
+        "service": {
+            "interval": f"{flags['collect_interval']}ms",
+            "telemetry": {
+                "logs": {"level": "debug" if flags["debug"] else "info", "encoding": flags["log_format"]}
+            },
+            "pipelines": {
+                "metrics": {"receivers": receivers, "processors": ["dcgm"], "exporters": list(exporters)}
+            },
+        },
+    }
+
+
+def _wants_push(environment: Mapping[str, str]) -> bool:
+    configured = any(
+        value.strip() and re.match(r"OTEL_EXPORTER_OTLP_(?!TRACES_|LOGS_)", name)
+        for name, value in environment.items()
+    )
+    chosen = environment.get("OTEL_METRICS_EXPORTER", "").strip().lower()
+    return "otlp" in chosen if chosen else configured
+
+
+def _label_keys(patterns: list[str]) -> list[str]:
+    """What the agent must keep of a pod's labels: just these keys if each pattern spells one, else all."""
+    exact = [re.fullmatch(r"\^((?:[\w/-]|\\[./-])+)\$", pattern) for pattern in patterns]
+    return [key[1].replace("\\", "") for key in exact if key] if all(exact) else ["*"]
+
+
+def _counters(path: str, configmap: str, environment: Mapping[str, str]) -> dict[str, str]:
+    if configmap not in ("none", ""):
+        return {"counters": _read_configmap(configmap, environment)}
+    return {} if path in _BUILT_IN and not os.path.lexists(path) else {"counters_file": path}
+
+
+def _read_configmap(reference: str, environment: Mapping[str, str]) -> str:
+    """Once and from within the cluster, as dcgm-exporter does. One GET is not worth the client's 30 MiB."""
+    from otel_dra.net.scrape import ClientTls, Scraper
+
+    name = re.fullmatch(r"([a-z0-9][a-z0-9-]*):([a-z0-9][a-z0-9.-]*)", reference)
+    if not name:
+        raise ConfigError(f'--configmap-data: "{reference[:80]}" is not NAMESPACE:NAME')
+    host, port = environment.get("KUBERNETES_SERVICE_HOST"), environment.get("KUBERNETES_SERVICE_PORT", "443")
+    if not host:
+        raise StartError("--configmap-data works only in a pod; elsewhere, give the file with -f")
+    address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    try:
+        reply = Scraper(
+            f"https://{address}/api/v1/namespaces/{name[1]}/configmaps/{name[2]}",
+            timeout=10,
+            bearer_token_file=f"{SERVICE_ACCOUNT}/token",
+            tls=ClientTls(ca_file=f"{SERVICE_ACCOUNT}/ca.crt"),
+            accept="application/json",
+        ).fetch()
+        text = msgspec.json.decode(reply, type=_ConfigMap).data.get("metrics")
+    except (SourceError, ValueError, msgspec.MsgspecError) as error:
+        raise StartError(f"--configmap-data needs the right to get ConfigMap {reference}: {error}") from None
+    if not text:
+        raise StartError(f'--configmap-data: ConfigMap {reference} has nothing under the key "metrics"')
+    return text
