@@ -2,8 +2,8 @@
 #
 #   docker build -f deploy/Dockerfile -t otel-dra:0.1.0 .
 #
-# BASE is any image with Python 3.11 or later and glibc, which NVIDIA's library needs. The image holds no CUDA,
-# DCGM or NVML: the library must match the node's driver, so it comes from the node.
+# BASE is any image with Python 3.11 or later, libstdc++ and glibc, which NVIDIA's library needs. No CUDA,
+# DCGM or NVML goes in: the library must match the node's driver, so it comes from the node.
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
@@ -13,7 +13,9 @@ ARG PIP_CERT
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 RUN python3 -m venv /opt/otel-dra
 COPY requirements/runtime.txt /source/
-RUN /opt/otel-dra/bin/pip install --quiet --no-deps --only-binary :all: -r /source/runtime.txt
+# The Kubernetes client comes with an asyncio twin, which is unused and a third of the environment.
+RUN /opt/otel-dra/bin/pip install --quiet --no-deps --only-binary :all: -r /source/runtime.txt \
+    && rm -r /opt/otel-dra/lib/*/site-packages/kubernetes/aio
 COPY LICENSE README.md pyproject.toml /source/
 COPY otel_dra /source/otel_dra
 # pip also compiles the bytecode, which the agent could not write to a read-only root.
@@ -28,5 +30,7 @@ LABEL org.opencontainers.image.title=otel-dra \
 RUN python3 -c "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2)"
 COPY --from=build /opt/otel-dra /opt/otel-dra
 ENV PATH=/opt/otel-dra/bin:$PATH
+# A base that lacks a library fails here, and not on the nodes.
+RUN python3 -c "import grpc, sqlite3, ssl"
 ENTRYPOINT ["otel-dra"]
 CMD ["run"]

@@ -161,6 +161,8 @@ spec:
               value: "all"
             - name: OTEL_DRA_CONFIG
               value: "/etc/otel-dra/config.yaml"
+            - name: OTEL_DRA_STORAGE
+              value: "/var/lib/otel-dra"
           ports:
             - {name: health, containerPort: 13133}
             - {name: metrics, containerPort: 9400}
@@ -205,9 +207,14 @@ spec:
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true, recursiveReadOnly: IfPossible}
             - {name: cdi, mountPath: /host/var/run/cdi, readOnly: true, recursiveReadOnly: IfPossible}
             - {name: container-names, mountPath: /host/var/log/containers, readOnly: true, recursiveReadOnly: IfPossible}
-            - {name: cgroups, mountPath: /host/sys/fs/cgroup, readOnly: true, recursiveReadOnly: IfPossible}
-            - {name: topology, mountPath: /host/sys/devices/system, readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: devices, mountPath: /host/sys/devices, readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: buses, mountPath: /host/sys/bus, readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: modules, mountPath: /host/sys/module, readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: cgroup, mountPath: /host/sys/fs/cgroup, readOnly: true, recursiveReadOnly: IfPossible}
             - {name: proc, mountPath: /host/proc, readOnly: true, recursiveReadOnly: IfPossible}
+            # Older runtimes leave the mounts below a read-only one writable. These hide /proc's: binfmt_misc and nfsd.
+            - {name: nothing, mountPath: /host/proc/sys/fs, readOnly: true}
+            - {name: nothing, mountPath: /host/proc/fs, readOnly: true}
       volumes:
         - name: config
           configMap: {name: otel-dra}
@@ -215,6 +222,8 @@ spec:
           emptyDir: {medium: Memory, sizeLimit: 1Mi}
         - name: scratch
           emptyDir: {sizeLimit: 256Mi}
+        - name: nothing
+          emptyDir: {}
         - name: storage
           hostPath: {path: "/var/lib/otel-dra", type: DirectoryOrCreate}
         - name: pod-resources
@@ -223,9 +232,13 @@ spec:
           hostPath: {path: "/var/run/cdi", type: DirectoryOrCreate}
         - name: container-names
           hostPath: {path: "/var/log/containers", type: Directory}
-        - name: cgroups
+        - name: devices
+          hostPath: {path: "/sys/devices", type: Directory}
+        - name: buses
+          hostPath: {path: "/sys/bus", type: Directory}
+        - name: modules
+          hostPath: {path: "/sys/module", type: Directory}
+        - name: cgroup
           hostPath: {path: "/sys/fs/cgroup", type: Directory}
-        - name: topology
-          hostPath: {path: "/sys/devices/system", type: Directory}
         - name: proc
           hostPath: {path: "/proc", type: Directory}

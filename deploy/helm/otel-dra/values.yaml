@@ -89,6 +89,10 @@ kubeletDirectory: /var/lib/kubelet
 # Lets the agent tell which container each GPU process is in. Off, a shared GPU's use is not split by holder.
 hostPID: true
 
+# Mounts the three cgroup v1 controllers that the agent reads, in place of /sys/fs/cgroup. The agent works on either
+# version without this, but on cgroup v1 a runtime older than containerd 2.0 would leave the controllers writable.
+cgroupV1: false
+
 securityContext:
   # The kubelet's socket and the CDI specs are root's alone.
   runAsUser: 0

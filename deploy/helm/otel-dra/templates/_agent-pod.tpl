@@ -9,8 +9,16 @@
   (list "pod-resources" (print $group.kubeletDirectory "/pod-resources") "Directory" "/var/lib/kubelet/pod-resources")
   (list "cdi" "/var/run/cdi" "DirectoryOrCreate" "/host/var/run/cdi")
   (list "container-names" "/var/log/containers" "Directory" "/host/var/log/containers")
-  (list "cgroups" "/sys/fs/cgroup" "Directory" "/host/sys/fs/cgroup")
-  (list "topology" "/sys/devices/system" "Directory" "/host/sys/devices/system") }}
+  (list "devices" "/sys/devices" "Directory" "/host/sys/devices") }}
+{{- /* Not the whole of /sys, which has debugfs, bpf and the like mounted below it. */}}
+{{- if ne $route "none" }}
+  {{- $mounts = append $mounts (list "buses" "/sys/bus" "Directory" "/host/sys/bus") }}
+  {{- $mounts = append $mounts (list "modules" "/sys/module" "Directory" "/host/sys/module") }}
+{{- end }}
+{{- range $group.cgroupV1 | default false | ternary (list "/cpuset" "/cpuacct" "/pids") (list "") }}
+  {{- $path := print "/sys/fs/cgroup" . }}
+  {{- $mounts = append $mounts (list (print "cgroup" (replace "/" "-" .)) $path "Directory" (print "/host" $path)) }}
+{{- end }}
 {{- if $group.hostPID }}
   {{- $mounts = append $mounts (list "proc" "/proc" "Directory" "/host/proc") }}
 {{- else }}
@@ -22,6 +30,8 @@
 {{- $security := $group.securityContext | default dict | deepCopy }}
 {{- $resources := $group.resources | default dict | deepCopy }}
 {{- $env := dict "OTEL_DRA_CONFIG" "/etc/otel-dra/config.yaml" }}
+{{- /* The files in pipelines/ read it, so that they keep the storage when given as configOverride. */}}
+{{- if $group.storage.enabled }}{{ $_ := set $env "OTEL_DRA_STORAGE" "/var/lib/otel-dra" }}{{ end }}
 {{- if eq $route "runtime" }}
   {{- $_ := set $env "NVIDIA_VISIBLE_DEVICES" "all" }}
   {{- $_ := set $env "NVIDIA_DRIVER_CAPABILITIES" "utility" }}
@@ -108,6 +118,11 @@ containers:
       {{- range $mounts }}
       - {name: {{ first . }}, mountPath: {{ last . }}, readOnly: true, recursiveReadOnly: IfPossible}
       {{- end }}
+      {{- if $group.hostPID }}
+      # Older runtimes leave the mounts below a read-only one writable. These hide /proc's: binfmt_misc and nfsd.
+      - {name: nothing, mountPath: /host/proc/sys/fs, readOnly: true}
+      - {name: nothing, mountPath: /host/proc/fs, readOnly: true}
+      {{- end }}
       {{- with $group.extraVolumeMounts }}{{ toYaml . | nindent 6 }}{{ end }}
 volumes:
   - name: config
@@ -116,6 +131,10 @@ volumes:
     emptyDir: {medium: Memory, sizeLimit: 1Mi}
   - name: scratch
     emptyDir: {sizeLimit: 256Mi}
+  {{- if $group.hostPID }}
+  - name: nothing
+    emptyDir: {}
+  {{- end }}
   {{- if $group.storage.enabled }}
   - name: storage
     hostPath: {path: {{ quote $group.storage.hostPath }}, type: DirectoryOrCreate}
