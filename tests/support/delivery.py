@@ -8,6 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import grpc
+import pytest
 from google.rpc import error_details_pb2, status_pb2
 
 from otel_dra.exporters.otlp.grpc import OtlpGrpcExporter
@@ -159,3 +160,24 @@ def reply(http, grpc="UNKNOWN", body=b"", delay=None, hang=False, headers=None):
 UNAVAILABLE = reply(503, "UNAVAILABLE")
 INVALID = reply(400, "INVALID_ARGUMENT")
 HANG = reply(503, "UNAVAILABLE", hang=True)
+
+
+@pytest.fixture
+def sink():
+    with ScriptedSink() as sink:
+        yield sink
+
+
+@pytest.fixture
+def push(monkeypatch):
+    """Makes `Pusher`s, and closes them. A loaded machine's disk is not to be taken for a hung one."""
+    monkeypatch.setattr("otel_dra.service.storage.DISK_WAIT", 60)
+    made = []
+
+    def make(*arguments, **settings):
+        made.append(Pusher(*arguments, **settings))
+        return made[-1]
+
+    yield make
+    for pusher in made:
+        pusher.close(0)

@@ -1,0 +1,276 @@
+import contextlib
+import os
+import random
+import shutil
+import sqlite3
+import threading
+import time
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from otel_dra.model.catalog import delivery
+from otel_dra.model.telemetry import Telemetry
+from otel_dra.service import storage, storage_file
+from otel_dra.service.storage import Storage
+from otel_dra.service.storage_file import FILE_NAME, StorageFile
+from tests.support.waiting import wait_for
+
+
+@pytest.fixture(autouse=True)
+def _patient(monkeypatch):
+    monkeypatch.setattr(storage, "DISK_WAIT", 60)
+
+
+class Opened:
+    def __init__(self, directory, exporter="otlp", max_age=3600):
+        self.telemetry = Telemetry()
+        self.storage = Storage(directory and str(directory), self.telemetry)
+        self.queue = self.storage.queue(exporter, "metrics", max_age, lambda: None)
+        self.storage.open()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.storage.close()
+
+    def cycle(self, *payloads):
+        self.storage.save("ledger", payloads[-1])
+        for payload in payloads:
+            self.queue.put(payload, 1)
+        self.storage.commit()
+
+    def payloads(self):
+        return [self.queue.read(entry) for entry in self.queue.entries]
+
+    @property
+    def problem(self):
+        return self.telemetry.sources["storage"].problem
+
+
+def test_the_constructor_touches_nothing(tmp_path):
+    Storage(str(tmp_path / "new"), Telemetry()).queue("otlp", "logs", 1, print)
+    assert not list(tmp_path.iterdir())
+
+
+def test_with_no_directory_it_works_in_memory():
+    with Opened(None) as opened:
+        opened.cycle(b"a", b"b")
+        assert (opened.storage.load("ledger"), opened.payloads()) == (b"b", [b"a", b"b"])
+
+
+def test_a_senders_write_does_not_take_along_half_a_cycle(tmp_path):
+    with Opened(tmp_path) as opened:
+        opened.cycle(b"a", b"b")
+        opened.storage.save("ledger", b"uncommitted")
+        opened.queue.put(b"uncommitted", 1)
+        opened.queue.remove(opened.queue.oldest(), {"at": b"a"})
+    with Opened(tmp_path) as opened:
+        assert (opened.storage.load("ledger"), opened.payloads()) == (b"b", [b"b"])
+        assert opened.queue.position() == {"at": b"a"}
+
+
+def test_a_backlog_is_not_kept_in_memory_and_gives_its_room_back(tmp_path):
+    with Opened(tmp_path) as opened:
+        for _ in range(10):
+            opened.cycle(os.urandom(2**20))
+        assert sum(entry.payload is not None for entry in opened.queue.entries) == 1
+        while entry := opened.queue.oldest():
+            opened.queue.remove(entry)
+    assert (tmp_path / FILE_NAME).stat().st_size < 5 * 2**20
+
+
+def test_an_unchanged_record_is_not_written_again(tmp_path):
+    with Opened(tmp_path) as opened:
+        sizes = set()
+        for _ in range(3):
+            opened.storage.save("ledger", bytes(100_000))
+            opened.storage.commit()
+            sizes.add((tmp_path / f"{FILE_NAME}-wal").stat().st_size)
+    assert len(sizes) == 1
+
+
+def test_a_second_agent_runs_in_memory_and_takes_over_when_the_first_ends(tmp_path):
+    first = Opened(tmp_path)
+    first.cycle(b"first")
+    with Opened(tmp_path) as second:
+        second.cycle(b"second")
+        assert "another agent is using it" in second.problem
+        assert second.payloads() == [b"second"]
+        first.storage.close()
+        second.cycle(b"third")
+        assert second.problem is None
+    with Opened(tmp_path) as later:
+        assert (later.storage.load("ledger"), later.payloads()) == (b"third", [b"first", b"second", b"third"])
+
+
+def test_a_directory_that_cannot_be_made_is_used_once_it_can(tmp_path, caplog):
+    (tmp_path / "blocked").touch()
+    with Opened(tmp_path / "blocked" / "storage") as opened:
+        opened.cycle(b"a")
+        opened.cycle(b"b")
+        assert caplog.text.count("Not a directory") == 1
+        (tmp_path / "blocked").unlink()
+        opened.storage.commit()
+    with Opened(tmp_path / "blocked" / "storage") as opened:
+        assert opened.payloads() == [b"a", b"b"]
+
+
+def test_a_full_disk_keeps_the_backlog_readable_and_catches_up(tmp_path, monkeypatch):
+    # SQLite fails at this limit exactly as it does when the disk is full.
+    monkeypatch.setattr(storage_file, "_SETTINGS", storage_file._SETTINGS + "PRAGMA max_page_count = 20;")
+    with Opened(tmp_path) as opened:
+        opened.cycle(bytes(40_000), b"on disk")
+        opened.cycle(b"x" * 40_000, b"last")
+        assert "the disk is full" in opened.problem
+        assert opened.payloads() == [bytes(40_000), b"on disk", b"x" * 40_000, b"last"]
+        opened.queue.remove(opened.queue.oldest())
+        wait_for(lambda: opened.problem is None)
+    with Opened(tmp_path) as opened:
+        assert opened.payloads() == [b"on disk", b"x" * 40_000, b"last"]
+
+
+def test_memory_is_bounded_while_the_disk_takes_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "MAX_UNWRITTEN_BYTES", 6)
+    with Opened(tmp_path), Opened(tmp_path) as locked_out:
+        events = locked_out.storage.queue("otlp", "logs", 60, lambda: None)
+        events.put(b"ev", 1)
+        locked_out.cycle(b"aa", b"bb", b"cc")
+        assert (locked_out.payloads(), events.read(events.oldest())) == ([None, b"bb", b"cc"], b"ev")
+
+
+def test_a_removed_directory_is_made_again(tmp_path, caplog):
+    with Opened(tmp_path / "storage") as opened:
+        opened.storage.save("old", b"kept")
+        opened.cycle(b"a")
+        shutil.rmtree(tmp_path / "storage")
+        opened.cycle(b"b")
+    with Opened(tmp_path / "storage") as opened:
+        assert (opened.storage.load("old"), opened.payloads()) == (b"kept", [b"b"])
+    assert "was removed or replaced" in caplog.text
+
+
+def test_a_hung_disk_stalls_no_cycle_and_is_caught_up_with(tmp_path, monkeypatch):
+    answering, write = threading.Event(), StorageFile.write
+    with Opened(tmp_path) as opened:
+        opened.cycle(b"head")
+        opened.cycle(b"on disk")
+        with monkeypatch.context() as hung:
+            hung.setattr(StorageFile, "write", lambda *arguments: answering.wait() and write(*arguments))
+            hung.setattr(storage, "DISK_WAIT", 0.01)
+            opened.cycle(b"a")
+            hung.setattr(storage, "DISK_WAIT", 600)  # Having waited once, it does not wait again.
+            opened.cycle(b"b")
+            assert "the disk has not answered" in opened.problem
+            with pytest.raises(OSError, match="cannot be read now"):
+                opened.payloads()
+            hung.setattr(storage, "UNREADABLE_AFTER", 0)
+            assert opened.payloads() == [b"head", None, b"a", b"b"]
+            answering.set()
+        wait_for(lambda: opened.problem is None and not opened.storage._is_stalled())
+    with Opened(tmp_path) as opened:
+        assert opened.payloads() == [b"head", b"on disk", b"a", b"b"]
+
+
+def test_a_file_that_never_opens_does_not_stop_the_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(storage, "OPEN_WAIT", 0.01)
+    os.mkfifo(tmp_path / FILE_NAME)
+    with Opened(tmp_path) as opened:
+        opened.cycle(b"a")
+        assert "the disk has not answered" in opened.problem
+        assert opened.payloads() == [b"a"]
+
+
+def test_a_newer_format_is_left_untouched(tmp_path):
+    with Opened(tmp_path) as opened:
+        opened.cycle(b"a")
+    with contextlib.closing(sqlite3.connect(tmp_path / FILE_NAME)) as db:
+        db.executescript("DROP TABLE entries; PRAGMA user_version = 2")
+    before = (tmp_path / FILE_NAME).read_bytes()
+    with Opened(tmp_path) as opened:
+        opened.cycle(b"b")
+        assert "has format 2, from a newer release" in opened.problem
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+@pytest.mark.parametrize(("max_age", "left"), [(3600, [b"a"]), (1e-6, [])])
+def test_the_queue_of_a_removed_exporter_lasts_until_its_age_limit(tmp_path, max_age, left):
+    with Opened(tmp_path, "old", max_age) as opened:
+        opened.cycle(b"sent", b"a")
+        opened.queue.remove(opened.queue.oldest(), {"at": b"1"})
+    with Opened(tmp_path, "new") as opened:
+        opened.storage.commit()
+        assert opened.telemetry.value(delivery.DROPPED, exporter="old", reason="expired") == 1 - len(left)
+    with Opened(tmp_path, "old") as opened:
+        assert (opened.payloads(), bool(opened.queue.position())) == (left, bool(left))
+
+
+def test_a_clock_stepped_forward_expires_nothing(tmp_path, monkeypatch):
+    with Opened(tmp_path) as opened:
+        opened.cycle(b"a")
+        monkeypatch.setattr(time, "time", lambda: 4e9)
+        opened.cycle(b"b")
+        assert opened.queue.oldest().expires > time.monotonic()
+
+
+PAYLOADS = [random.Random(n).randbytes(3000) for n in range(40)]
+
+
+@pytest.fixture(scope="module")
+def sound_file(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("sound")
+    file = StorageFile(str(directory), print)
+    rows = [
+        (storage_file.Row(n, "otlp", "metrics", time.time(), 3600, 1, 3000), p)
+        for n, p in enumerate(PAYLOADS, 1)
+    ]
+    file.write({"ledger": b"totals"}, rows, ())
+    file.close()
+    return (directory / FILE_NAME).read_bytes()
+
+
+def overwritten(data, at, junk):
+    return data[:at] + junk + data[at + len(junk) :]
+
+
+@pytest.mark.parametrize(
+    ("damage", "at_least"),
+    [
+        (lambda data: overwritten(data, 0, b"\xff" * 4096), 40),
+        (lambda data: overwritten(data, 20 * 4096, b"\xff" * 4096), 39),
+        (lambda data: data[: 30 * 4096], 24),
+    ],
+    ids=["first page", "a page in the middle", "truncated"],
+)
+def test_what_is_readable_in_a_damaged_file_is_kept(tmp_path, sound_file, damage, at_least, caplog):
+    (tmp_path / FILE_NAME).write_bytes(damage(sound_file))
+    with Opened(tmp_path) as opened:
+        assert (opened.problem, opened.storage.load("ledger")) == (None, b"totals")
+        assert len(set(opened.payloads()) & set(PAYLOADS)) >= at_least
+    assert "was damaged" in caplog.text
+    assert (tmp_path / "otel-dra.damaged").exists()
+
+
+def test_a_file_of_garbage_is_set_aside(tmp_path):
+    (tmp_path / FILE_NAME).write_bytes(b"garbage" * 2000)
+    with Opened(tmp_path) as opened:
+        opened.cycle(b"a")
+        assert opened.problem is None
+    assert (tmp_path / "otel-dra.damaged").read_bytes().endswith(b"garbage" * 1000)
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 44), st.integers(0, 200) | st.integers(0, 4095), st.binary(min_size=1, max_size=200))
+def test_no_damage_yields_wrong_data_or_stops_the_writing(tmp_path_factory, sound_file, page, offset, junk):
+    directory = tmp_path_factory.mktemp("damaged")
+    damaged = overwritten(sound_file, page * 4096 + offset, junk)
+    (directory / FILE_NAME).write_bytes(overwritten(damaged, 60, sound_file[60:64]))  # Not a newer format.
+    with Opened(directory) as opened:
+        assert set(opened.payloads()) <= {*PAYLOADS, None}
+        opened.cycle(b"new")
+        assert opened.problem is None
+    with Opened(directory) as opened:
+        assert opened.storage.load("ledger") == b"new"
+        assert b"new" in opened.payloads()
