@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -33,7 +34,7 @@ class Clock(Protocol):
 class NodeReader:
     def __init__(self, settings: NodeSettings, telemetry: Telemetry, clock: Clock) -> None:
         root = Path(settings.host_root)
-        self._clock = clock
+        self._clock, self._telemetry = clock, telemetry
         self._boot_id = ""
         with contextlib.suppress(OSError):
             self._boot_id = (root / "proc/sys/kernel/random/boot_id").read_text().strip()
@@ -71,6 +72,12 @@ class NodeReader:
             self._mig_devices = [
                 (c.namespace, c.name, c.uid, d.name) for c in claims for d in c.devices if "-mig-" in d.name
             ]
+        if kubelet and kubelet.pods and not os.path.isdir(self._containers.directory):
+            self._telemetry.warn(
+                "log links",
+                f"{self._containers.directory} is missing, so pods' UIDs and processes' containers are known "
+                "only through the API server; mount it, or set node.host_root",
+            )
         api = self._api.view(self._claims, deadline) if self._api else None
         # Older drivers put no claim UID in their CDI names, so there it comes from the API server.
         known = api.claims if api else {}

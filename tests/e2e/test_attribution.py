@@ -66,6 +66,7 @@ def test_each_sample_comes_out_as_its_truth(node, collector, tmp_path):
         wait_for(lambda: held(tap.events("dra.allocation.start", gpu)) == truth, "their start events")
         # Not for one cycle was anyone else named, although the API server answered late.
         assert held(p for p in tap.points(None, gpu) if "k8s.pod.name" in p.attributes) == truth
+        wait_for(lambda: len(tap.live("hw.power")) == 8, "the staleness marks, which follow their cycle")
         (power,) = tap.live("hw.power", {"hw.id": shared})
         assert (power.attributes["dra.claim.name"], power.attributes.get("k8s.pod.name")) == ("shared", None)
         assert sum("dra.claim.name" not in point.attributes for point in tap.live("hw.power")) == 2

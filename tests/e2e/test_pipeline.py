@@ -121,9 +121,14 @@ def test_prometheus_has_the_same_series_by_scrape_as_through_the_collector(
     )
 
     def series(job):
+        # Prometheus itself writes a bucket's bound as 64.0 when it scrapes, and as 64 from OTLP.
         samples = prometheus.query(f'{{job="{job}", __name__!~"up|scrape_.*|target_info"}}')
         return {
-            frozenset(i for i in sample.labels.items() if i[0] not in ("job", "instance"))
+            frozenset(
+                (key, float(value) if key == "le" else value)
+                for key, value in sample.labels.items()
+                if key not in ("job", "instance")
+            )
             for sample in samples
         }
 
