@@ -131,6 +131,5 @@ def test_every_name_passes_promtool():
         f"{m.prometheus_name} 1\n"
         for m in metrics
     )
-    promtool = tools.PROMETHEUS.with_name("promtool")
-    result = subprocess.run([promtool, "check", "metrics"], input=page, capture_output=True, text=True)
+    result = subprocess.run([tools.PROMTOOL, "check", "metrics"], input=page, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

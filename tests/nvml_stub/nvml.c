@@ -128,7 +128,6 @@ ALWAYS(nvmlDeviceGetGpuInstanceById, NO_PERMISSION)
 
 NUMBER(GetIndex, d->gpu)
 NUMBER(GetMinorNumber, d->gpu)
-NUMBER(GetNumaNodeId, d->gpu * 2 / gpus)
 NUMBER(GetBrand, 14)
 NUMBER(GetPowerManagementLimit, 700000)
 NUMBER(GetEnforcedPowerLimit, 700000)
@@ -174,6 +173,11 @@ int nvmlDeviceGetMigDeviceHandleByIndex(Device *d, uint slot, Device **out) {
 
 int nvmlDeviceGetAttributes_v2(Device *d, Size *out) {
     *out = (Size){.gpu_slices = 1, .compute_slices = 1, .memory = 9984};
+    return OK;
+}
+
+int nvmlDeviceGetMemoryAffinity(Device *d, uint words, unsigned long *nodes, uint scope) {
+    *nodes = 1UL << d->gpu * 2 / gpus;
     return OK;
 }
 

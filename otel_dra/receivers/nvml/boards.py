@@ -46,7 +46,7 @@ class KnownBoard:
         self._identity, self._watched = identity, self._watched or identity.watched
         address = _pci_address(self._static.get(f.PCI_BUS_ID, ""))
         numa_node = self._driver.numa_node(address)
-        if numa_node is None and identity.numa_node is not None and identity.numa_node >= 0:
+        if numa_node is None:
             numa_node = identity.numa_node
         self._become(
             Device(

@@ -277,7 +277,9 @@ class Supervisor:
         index = self._suspects.next_for_trial(request.monotonic, self._interval)
         if index is not None:
             try:
-                self._trial = Child(wire.Options(self._driver.libraries(), only=index), self._on_xid)
+                self._trial = Child(
+                    wire.Options(self._driver.libraries(), self._hold, only=index), self._on_xid
+                )
             except OSError:
                 return
             self._trial.ask(request._replace(budget=self._limit))

@@ -71,6 +71,10 @@ def nvmlDeviceGetPciInfo(of: Subject, info: Any) -> None:
     target(info).bus, target(info).busId = bus, f"00000000:{bus:02X}:00.0"
 
 
+def nvmlDeviceGetMemoryAffinity(of: Subject, _words: Any, nodes: Any, _scope: Any) -> None:
+    target(nodes)[0] = 1 << of.board.gpu.numa_node
+
+
 def nvmlDeviceGetTemperatureV(of: Subject, reading: Any) -> None:
     celsius = values.NUMBERS["nvmlDeviceGetTemperature"](of.board, 0)
     target(reading).temperature = 511 if of.garbled else celsius

@@ -33,7 +33,7 @@ _IDENTITY = frozenset(
             "GetUUID",
             "GetName",
             "GetMinorNumber",
-            "GetNumaNodeId",
+            "GetMemoryAffinity",
             "GetPciInfo",
             "GetBrand",
         ),

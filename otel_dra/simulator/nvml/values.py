@@ -43,7 +43,6 @@ def _zero_if(condition: Callable[[Board], bool]) -> Callable[[Board, int], int |
 # Functions that take a handle, perhaps a selector, and a pointer to one number.
 NUMBERS: dict[str, Callable[..., int | None]] = {
     "nvmlDeviceGetMinorNumber": lambda board: board.gpu.minor,
-    "nvmlDeviceGetNumaNodeId": lambda board: board.gpu.numa_node,
     "nvmlDeviceGetBrand": lambda board: board.model.brand,
     "nvmlDeviceGetPowerUsage": lambda board: round(board.watts() * 1000),
     "nvmlDeviceGetPowerManagementLimit": lambda board: board.model.max_watts * 1000,

@@ -111,7 +111,7 @@ class Board:
         queries.read_table(self._calls, handle, queries.STATIC, fields)
         model = get(nv.nvmlDeviceGetName, handle) or ""
         minor = get(nv.nvmlDeviceGetMinorNumber, handle)
-        numa_node = get(nv.nvmlDeviceGetNumaNodeId, handle)
+        numa_node = get(_numa_node, handle)
         watched = events is not None and get(_register, handle, events) is not None
         return wire.Identity(uuid, model, minor, numa_node, watched, fields)
 
@@ -229,6 +229,12 @@ class Board:
 def _register(handle: Any, events: Any) -> bool:
     nv.nvmlDeviceRegisterEvents(handle, nv.nvmlEventTypeXidCriticalError, events)
     return True
+
+
+def _numa_node(handle: Any) -> int | None:
+    """The host's node nearest to the board. `GetNumaNodeId` gives another: that of the GPU's memory."""
+    (nodes,) = nv.nvmlDeviceGetMemoryAffinity(handle, 1, nv.NVML_AFFINITY_SCOPE_NODE)
+    return int(nodes).bit_length() - 1 if int(nodes).bit_count() == 1 else None
 
 
 def _placement(board: Any, gpu_instance: int) -> tuple[int, int]:
