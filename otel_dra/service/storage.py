@@ -52,6 +52,7 @@ class Storage:
         self._next_write: threading.Event | None = None
         self._overdue: threading.Event | None = None
         self._unreadable_since: float | None = None
+        self._last_unreadable = 0.0
 
     def open(self) -> None:
         if not self.durable:
@@ -120,8 +121,11 @@ class Storage:
         if found:
             self._unreadable_since = None
             return found[0]
-        self._unreadable_since = self._unreadable_since or time.monotonic()
-        if time.monotonic() - self._unreadable_since > UNREADABLE_AFTER:
+        now = time.monotonic()
+        if self._unreadable_since is None or now - self._last_unreadable > UNREADABLE_AFTER:
+            self._unreadable_since = now
+        self._last_unreadable = now
+        if now - self._unreadable_since >= UNREADABLE_AFTER:
             return None
         raise OSError(f"the queue in {self._directory} cannot be read now; check the disk")
 

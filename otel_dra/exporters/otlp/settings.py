@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
+from msgspec.structs import force_setattr
+
 from otel_dra.model.settings import ByteSize, Duration, Secret, Settings
 
 MIN_REQUEST_BYTES = 16 * 2**10
@@ -56,6 +58,9 @@ class OtlpSettings(Settings, frozen=True):
             )
         if self.timeout is not None and self.timeout <= 0:
             raise ValueError("timeout must be more than 0")
+        for name in self.__struct_fields__:
+            if name.endswith("endpoint") and "?" in (getattr(self, name) or ""):  # A query may hold a key.
+                force_setattr(self, name, Secret(getattr(self, name)))
 
 
 class OtlpHttpSettings(OtlpSettings, frozen=True):

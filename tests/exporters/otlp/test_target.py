@@ -9,6 +9,7 @@ from otel_dra.exporters.otlp.http import parse_retry_after
 from otel_dra.exporters.otlp.settings import OtlpHttpSettings, OtlpSettings, Tls
 from otel_dra.exporters.otlp.target import is_delta, parse_headers, resolve
 from otel_dra.model.errors import ConfigError
+from otel_dra.service.config_types import printable
 from tests.support.delivery import context
 
 
@@ -93,6 +94,11 @@ def test_a_wrong_setting_is_refused_without_being_shown(env, settings, variables
     with pytest.raises(ConfigError, match=message) as raised:
         target(**settings)
     assert "hunter2" not in str(raised.value)
+
+
+def test_a_printed_config_shows_no_query():
+    printed = printable(OtlpHttpSettings(endpoint="http://a", logs_endpoint="http://a/v1/logs?key=hunter2"))
+    assert (printed["endpoint"], printed["logs_endpoint"]) == ("http://a", "[REDACTED]")
 
 
 def test_a_request_limit_that_grpc_would_refuse_is_an_error():

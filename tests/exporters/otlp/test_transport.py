@@ -1,4 +1,5 @@
 import contextlib
+import select
 import socket
 import threading
 
@@ -223,3 +224,34 @@ def test_http_goes_through_the_environments_proxy(push, sink, monkeypatch):
         "collector.invalid:4318",
         "Basic dTpw",
     )
+
+
+def test_https_is_tunnelled_so_that_the_proxy_sees_no_credentials(push, monkeypatch, tmp_path):
+    ca, seen = trustme.CA(), []
+    ca.cert_pem.write_to_path(tmp_path / "ca")
+
+    def tunnel(proxy, port):
+        with proxy.accept()[0] as client, socket.create_connection(("127.0.0.1", port)) as server:
+            while not b"".join(seen).endswith(b"\r\n\r\n"):
+                seen.append(client.recv(4096))
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
+            with contextlib.suppress(OSError):
+                while data := (source := select.select([client, server], [], [])[0][0]).recv(65536):
+                    seen.append(data)
+                    (server if source is client else client).sendall(data)
+
+    with (
+        ScriptedSink(ca.issue_cert("collector.invalid")) as sink,
+        socket.create_server(("127.0.0.1", 0)) as proxy,
+    ):
+        threading.Thread(target=tunnel, args=(proxy, sink.http_port), daemon=True).start()
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv("https_proxy", f"127.0.0.1:{proxy.getsockname()[1]}")
+        tls, headers = Tls(ca_file=str(tmp_path / "ca")), {"x-key": Secret("hunter2")}
+        pusher = push("http", endpoint="https://collector.invalid", tls=tls, headers=headers)
+        pusher.cycle(point(GAUGE, 1))
+        pusher.drain()
+    assert (sink.calls[0].headers["host"], values(sink)) == ("collector.invalid", [1])
+    assert seen[0].startswith(b"CONNECT collector.invalid:443 ")
+    assert b"hunter2" not in b"".join(seen)
