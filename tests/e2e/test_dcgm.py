@@ -1,6 +1,9 @@
 """`otel-dra dcgm-exporter` on a real node, read by the real Prometheus and Collector."""
 
+import bcrypt
 import pytest
+import trustme
+import yaml
 
 from tests.e2e.harness import objects, tools
 from tests.e2e.harness.agent import Agent, simulated_gpus
@@ -149,3 +152,30 @@ def test_a_relayed_page_reaches_prometheus_alike_by_scrape_and_by_push(host, col
                 return True
 
             wait_for(both_ways_agree, "the relayed series, both ways")
+
+
+def test_prometheus_gets_through_the_web_config_only_with_certificate_and_password(
+    host, prometheus, tmp_path
+):
+    authority = trustme.CA()
+    ca, server, client = (str(tmp_path / f"{name}.pem") for name in ("ca", "server", "client"))
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert(host.address).private_key_and_cert_chain_pem.write_to_path(server)
+    authority.issue_cert("prometheus.test").private_key_and_cert_chain_pem.write_to_path(client)
+    tls = {"cert_file": server, "key_file": server, "client_ca_file": ca}
+    web = {
+        "tls_server_config": {**tls, "client_auth_type": "RequireAndVerifyClientCert"},
+        "basic_auth_users": {"me": bcrypt.hashpw(b"right", bcrypt.gensalt(4)).decode()},
+    }
+    (tmp_path / "web.yaml").write_text(yaml.safe_dump(web))
+    mutual = {"ca_file": ca, "cert_file": client, "key_file": client}
+    jobs = {"good": (mutual, "right"), "guess": (mutual, "wrong"), "stranger": ({"ca_file": ca}, "right")}
+    arguments = ["--web-config-file", tmp_path / "web.yaml"]
+    with DcgmExporter(host, tmp_path / "agent", simulated_gpus(tmp_path), arguments) as agent:
+        for job, (tls_config, password) in jobs.items():
+            login = {"username": "me", "password": password}
+            prometheus.scrape(agent.address, job, scheme="https", tls_config=tls_config, basic_auth=login)
+        expected = {"good": 1, "guess": 0, "stranger": 0}
+        wait_for(lambda: {s.labels["job"]: s.value for s in prometheus.query("up")} == expected, "all three")
+        found = wait_for(lambda: prometheus.query("DCGM_FI_DEV_GPU_TEMP"), "the GPUs")
+    assert {sample.labels["job"] for sample in found} == {"good"}

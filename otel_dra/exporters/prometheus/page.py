@@ -16,8 +16,8 @@ from otel_dra.model.metric import Metric
 
 KEEP_ENDED = 300 * 10**9
 """Nanoseconds for which an ended counter stays, so that a scraper still gets its last value."""
-MAX_ENDED_SERIES = 2500
-"""Past this the oldest goes early. Each takes about 500 bytes."""
+MAX_ENDED_SERIES = 2000
+"""Past this the oldest goes early. Each takes about 700 bytes."""
 
 _TARGET_INFO = Metric("target_info", "gauge", "", "The agent's resource attributes.")
 _JOB_AND_INSTANCE = ("service.namespace", "service.name", "service.instance.id")
