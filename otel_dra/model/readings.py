@@ -48,3 +48,5 @@ class Readings(Struct, frozen=True):
     relayed_gpus: Sequence[GpuReading] = ()
     """Second-hand readings. They fill in what `gpus` lacks, matched by board and GPU instance id."""
     cpus: CpuReading | None = None
+    problem: str | None = None
+    """Set where the source is down and there is something to report all the same, such as a status."""

@@ -65,8 +65,10 @@ class Source(Generic[T]):
         error = done.exception()
         if isinstance(error, RestartNeeded):
             raise error
-        self._telemetry.source(self._name, describe_failure(error) if error else None)
-        return None if error else done.result()
+        result = None if error else done.result()
+        problem = describe_failure(error) if error else getattr(result, "problem", None)
+        self._telemetry.source(self._name, problem)
+        return result
 
     def read(self, read: Callable[[], T], deadline: float) -> T | None:
         self.begin(read)

@@ -141,7 +141,8 @@ class NvmlReceiver:
         events = self._take_xids(snapshot.time)
         for uuid, state in states.items():
             self._boards[uuid].finish(state, snapshot.time, points)
-        return Readings(points, events, [self._with_last_xid(gpu) for gpu in gpus])
+        problem = STUCK if not answers and wire.DEGRADED in states.values() else None
+        return Readings(points, events, [self._with_last_xid(gpu) for gpu in gpus], problem=problem)
 
     def _state_of_silent(self, board: KnownBoard, outcome: Outcome) -> str | None:
         device, telemetry = board.device, self._context.telemetry

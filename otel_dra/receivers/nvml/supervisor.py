@@ -165,7 +165,6 @@ class Supervisor:
             self._isolate(child, index, "does not answer")
             self._outdated = True
         elif child.stuck(self._limit):
-            self._telemetry.warn("nvml stuck", f"nvml: {STUCK}")
             self._problem, self._outdated = STUCK, True
             if not child.answered:
                 self._child = self._dismiss(child)

@@ -266,7 +266,8 @@ def find(world: World, handle: Any) -> tuple[Board, MigInstance | None]:
 
 
 def _memory_mib(board: Board, instance: MigInstance) -> int:
-    return board.model.mig_slice_mib * PROFILES[board.gpu.model][instance.profile].memory_slices
+    slices = PROFILES[board.gpu.model][instance.profile].memory_slices
+    return board.model.mig_slice_mib * slices + 192 * (slices - 1)  # Larger ones have less overhead.
 
 
 def _make_room(count: Any, needed: int, entries: Any) -> None:

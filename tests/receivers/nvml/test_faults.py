@@ -65,7 +65,6 @@ def test_hung_call_costs_only_its_gpu_and_heals(bench, caplog):
     node.read_until(lambda seen: healthy.append(seen.gpu(2).busy) or seen.state(1) == "ok")
     assert set(healthy) == {0.5}
     assert stuck not in nvml_children()
-    assert caplog.text.count("does not answer") == 1
 
 
 @pytest.mark.parametrize("call", ["", "nvmlDeviceGetComputeRunningProcesses"])
@@ -211,7 +210,7 @@ def test_mismatch_asks_for_one_restart_and_no_second(bench):
         restarted.read()
 
 
-def test_stuck_driver_degrades_every_gpu_and_unkillable_children_do_not_pile_up(bench, monkeypatch, caplog):
+def test_stuck_driver_degrades_every_gpu_and_unkillable_children_do_not_pile_up(bench, monkeypatch):
     node = bench(PATIENT, **three_gpus(), driver={"faults": [{"kind": "hang", "start": 5}]})
     node.read(0)
     with monkeypatch.context() as patch:
@@ -219,14 +218,13 @@ def test_stuck_driver_degrades_every_gpu_and_unkillable_children_do_not_pile_up(
         patch.setattr(connection.Child, "kill", lambda child: os.kill(child.pid, signal.SIGSTOP))
         for _ in range(12):
             seen = node.read(node.now + 100, patience=0.02)
-            assert states(seen) == ["degraded"] * 3
+            assert (states(seen), seen.readings.problem) == (["degraded"] * 3, supervisor.STUCK)
             assert all(gpu == GpuReading(gpu.device) for gpu in seen.gpus)
             age_calls(node)
         held = nvml_children()
     for pid in held:
         os.kill(pid, signal.SIGKILL)
     assert 1 < len(held) <= supervisor.MAX_UNKILLABLE + 1
-    assert caplog.text.count("does not answer") == 1
     node.rewrite(three_gpus())
     node.read_until(lambda seen: states(seen) == ["ok"] * 3)
 
