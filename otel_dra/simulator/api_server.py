@@ -218,7 +218,8 @@ class _Handler(BaseHTTPRequestHandler):
         api, store, seen = self.api, self.api.store, int(query["resourceVersion"])
         watcher = _Watcher(resource, seen, self.connection)
         ends = time.monotonic() + int(query.get("timeoutSeconds", 1800))
-        bookmarked, over = time.monotonic(), False
+        # A server whose version stands still sends no bookmarks.
+        bookmarked, told, over = time.monotonic(), seen, False
         with store.changed:
             api.watchers.add(watcher)
             store.changed.notify_all()
@@ -245,8 +246,8 @@ class _Handler(BaseHTTPRequestHandler):
                             if _selects(query, c.object)
                         ]
                         seen = store.version
-                        if over or time.monotonic() > bookmarked + api.bookmark_every:
-                            bookmarked = time.monotonic()
+                        if seen > told and (over or time.monotonic() > bookmarked + api.bookmark_every):
+                            bookmarked, told = time.monotonic(), seen
                             events.append(("BOOKMARK", {"metadata": {"resourceVersion": str(seen)}}))
                 for kind, item in events:
                     self._send_chunk(json.dumps({"type": kind, "object": item}).encode() + b"\n")

@@ -14,7 +14,10 @@ class Timing(Struct, frozen=True, kw_only=True):
     watch: float = 300.0
     """The server is asked to end each watch after between one and two times this."""
     silence: float = 150.0
-    """The server sends a bookmark every minute, so a watch that is silent for this long is replaced."""
+    """A watch that is silent for this long is replaced, which shows whether the server has hung.
+
+    The server sends a bookmark each minute, though only if its version of that resource has moved on.
+    """
     first_retry: float = 1.0
     longest_retry: float = 60.0
     longest_denied_retry: float = 120.0
