@@ -113,16 +113,21 @@ class Lookups(Generic[T]):
     def _reconsider(self, entry: _Entry[T], need: Need, now: float) -> _Entry[T]:
         value: T | None = entry.value
         last: Need = entry.need
+        known = last.pods.union(_reserved_for(value))
         if value is None:
             if need.pods - last.pods or need.uid not in ("", last.uid):
                 return _Entry(need, entry.asked if entry.is_news else now)
         elif need.uid not in ("", last.uid, value.uid):
             return _Entry(need, now)
-        elif need.pods.difference(last.pods, value.reserved_for if isinstance(value, Claim) else ()):
+        elif need.pods - known:
             # A claim that passes to other pods altogether has been allocated anew, or is another claim.
-            if isinstance(value, Claim) and not need.pods & {*last.pods, *value.reserved_for}:
+            if isinstance(value, Claim) and not need.pods & known:
                 return _Entry(need, now)
             if now - entry.fetched >= self._fresh_for:
                 return _Entry(need, now, value)
         entry.need = need
         return entry
+
+
+def _reserved_for(value: Claim | Metadata | None) -> tuple[str, ...]:
+    return value.reserved_for if isinstance(value, Claim) else ()
