@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import signal
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -66,9 +67,15 @@ def command(interval: str, log_format: str, **options: Any) -> None:
 
     from otel_dra.cpuset_plugin.plugin import CpusetPlugin
     from otel_dra.service.logs import configure_logs
+    from otel_dra.service.signals import Signals
 
     configure_logs(encoding=log_format)
     plugin = CpusetPlugin(settings)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: plugin.stop())
+    signals = Signals((signal.SIGTERM, signal.SIGINT))
+
+    def stop_on_signal() -> None:
+        signals.wait()
+        plugin.stop()
+
+    threading.Thread(target=stop_on_signal, daemon=True).start()
     plugin.run()

@@ -9,7 +9,6 @@ import contextlib
 import errno
 import logging
 import re
-import signal
 import socket
 import threading
 import time
@@ -40,7 +39,6 @@ IDLE_TIMEOUT = 300.0
 _ENDPOINT = re.compile(r"(?:\[([0-9A-Za-z:.%_-]+)\]|([0-9A-Za-z._-]*)):([0-9]{1,5})")
 _REQUEST_LINE = re.compile(r"([A-Z]{1,16}) (?:https?://[^/ ]*)?(/[^ ?]*)(?:\?([^ ]*))? HTTP/1\.([01])")
 _END_OF_HEAD = re.compile(rb"\r?\n\r?\n")
-_PROCESS_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 _REMEDIES = {
     errno.EADDRINUSE: "stop the program that has the port, or set another",
     errno.EACCES: "set a port above 1023",
@@ -184,9 +182,6 @@ class HttpServer:
                 connection.interrupt()
 
     def _accept(self, listener: socket.socket) -> None:
-        # A thread that starts or ends can take a signal meant for the main thread, which then sleeps on.
-        # The connections' threads inherit this mask.
-        signal.pthread_sigmask(signal.SIG_BLOCK, _PROCESS_SIGNALS)
         while not self._closed.is_set():
             try:
                 client, _ = listener.accept()

@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from queue import SimpleQueue
 
 import msgspec
 
@@ -23,6 +22,7 @@ from otel_dra.service.config import Config
 from otel_dra.service.health import Health
 from otel_dra.service.inspection.server import ControlServer
 from otel_dra.service.logs import configure_logs
+from otel_dra.service.signals import Signals
 from otel_dra.service.source import describe_failure
 
 log = logging.getLogger("otel_dra")
@@ -39,7 +39,7 @@ def run(config: Config, *, once: bool = False) -> int:
     """Runs the agent on the main thread, and returns the exit status."""
     logs = config.service.telemetry.logs
     configure_logs(logs.level, logs.encoding)
-    return _run_once(config) if once else serve(Agent(config))
+    return _run_once(config) if once else _serve(Agent(config))
 
 
 def without_jitter(config: Config) -> Config:
@@ -60,13 +60,10 @@ def _run_once(config: Config) -> int:
     return int(any(state.problem for state in agent.telemetry.exporters.values()))
 
 
-def serve(agent: Agent, after_cycle: Callable[[Cycle], None] = lambda cycle: None) -> int:
-    # A handler only queues the signal: SimpleQueue.put is the one call that is safe there.
-    signals: SimpleQueue[int | None] = SimpleQueue()
-    for number in (signal.SIGTERM, signal.SIGINT, *_REQUESTS):
-        signal.signal(number, lambda number, frame: signals.put(number))
+def _serve(agent: Agent) -> int:
+    signals = Signals((signal.SIGTERM, signal.SIGINT, *_REQUESTS))
     service = agent.config.service
-    listeners = [after_cycle]
+    listeners: list[Callable[[Cycle], None]] = []
     with contextlib.ExitStack() as stack:
         if service.health.endpoint:
             health = Health(service.health.endpoint, max(5 * service.interval, 4 * service.timeout, 60))
@@ -88,15 +85,15 @@ def serve(agent: Agent, after_cycle: Callable[[Cycle], None] = lambda cycle: Non
             try:
                 _repeat(agent, listeners, stopping)
             finally:
-                signals.put(None)
+                signals.interrupt()
 
         thread = threading.Thread(target=cycles, name="cycle", daemon=True)
         thread.start()
-        while (received := signals.get()) in _REQUESTS:
-            agent.tell(_REQUESTS[signal.Signals(received or 0)])
+        while (received := signals.wait()) in _REQUESTS:
+            agent.tell(_REQUESTS[signal.Signals(received)])
         stopping.set()
         thread.join(LAST_CYCLE_WAIT)
-    return 1 if received is None else 0
+    return 0 if received else 1
 
 
 def _repeat(agent: Agent, listeners: list[Callable[[Cycle], None]], stopping: threading.Event) -> None:

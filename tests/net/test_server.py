@@ -1,6 +1,5 @@
 import contextlib
 import http.client
-import signal
 import socket
 import threading
 
@@ -133,9 +132,3 @@ def test_a_client_that_does_not_read_is_cut_off(serve):
     client.recv(1)
     wait_for(lambda: set(threading.enumerate()) <= before, "the connection's thread to end")
     assert bytes_until_closed(client) < len(LARGE)
-
-
-def test_a_connections_thread_cannot_take_a_signal_from_the_main_thread(serve):
-    masks = []
-    get(serve(guard=lambda _: masks.append(signal.pthread_sigmask(signal.SIG_BLOCK, ()))).port, "/echo")
-    assert {signal.SIGTERM, signal.SIGHUP} <= masks[0]
