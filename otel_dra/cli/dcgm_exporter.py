@@ -50,7 +50,7 @@ def command(overrides: tuple[str, ...], print_config: bool, **flags: Any) -> Non
     import yaml
 
     from otel_dra.cli.dcgm_pipeline import translate
-    from otel_dra.service.config import _with_override, parse_config
+    from otel_dra.service.config import parse_config, with_override
     from otel_dra.service.logs import configure_logs
     from otel_dra.service.running import run
 
@@ -58,7 +58,7 @@ def command(overrides: tuple[str, ...], print_config: bool, **flags: Any) -> Non
         raise ConfigError("--config-file is not supported; give its settings as flags or variables")
     tree = translate(flags, os.environ)
     for override in overrides:
-        tree = _with_override(tree, override)
+        tree = with_override(tree, override)
     config = parse_config(tree, _ORIGIN)
     configure_logs(config.service.telemetry.logs.level, config.service.telemetry.logs.encoding)
     for warning in _warnings(flags):

@@ -125,7 +125,7 @@ def load_config(path: Path | None, overrides: Iterable[str] = ()) -> Config:
     try:
         tree = mapping(config_text.read_file(path), "") if path else default_tree(os.environ)
         for override in overrides:
-            tree = _with_override(tree, override)
+            tree = with_override(tree, override)
     except ConfigError as error:
         raise ConfigError(f"{origin}: {error}") from None
     return parse_config(tree, origin)
@@ -181,7 +181,7 @@ def _check_pipeline(name: str, pipeline: PipelineSettings, config: Config) -> No
                 raise ConfigError(f'{path}: "{component}" cannot take {signal}; remove it from this pipeline')
 
 
-def _with_override(tree: dict[str, Any], override: str) -> dict[str, Any]:
+def with_override(tree: dict[str, Any], override: str) -> dict[str, Any]:
     key, equals, text = override.partition("=")
     path = key.split("::" if "::" in key else ".")
     if not equals or not all(path) or len(path) > config_text.MAX_DEPTH:

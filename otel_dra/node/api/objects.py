@@ -65,7 +65,7 @@ class _Meta(_Wire, frozen=True):
         return next((owner for owner in self.owner_references or () if owner.controller), None)
 
     def allowed(self, keys: Collection[str]) -> dict[str, str]:
-        return {key: value for key, value in (self.labels or {}).items() if key in keys}
+        return {key: value for key, value in (self.labels or {}).items() if key in keys or "*" in keys}
 
 
 class _Object(_Wire, frozen=True):

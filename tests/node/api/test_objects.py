@@ -202,3 +202,8 @@ def test_a_damaged_object_is_read_or_refused_with_an_api_error(kind, data):
         parse(whole)
     with pytest.raises(ApiError):
         parse(whole[: data.draw(st.integers(0, len(whole) - 1))])
+
+
+def test_a_star_allows_every_label():
+    raw = json.dumps({"metadata": {"name": "a", "labels": {"team": "a", "customer": "b"}}}).encode()
+    assert parse_pod(raw, {"*"}).pod.labels == {"team": "a", "customer": "b"}
