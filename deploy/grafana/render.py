@@ -93,7 +93,9 @@ def expand(query: str, scope: str, phrases: Json) -> str:
 def _field(spec: Json) -> Json:
     """How a value is shown. `bad` and `poor` are the values from which it is red and orange."""
     steps: list[Json] = [{"color": "green" if spec.keys() & {"poor", "bad"} else "blue", "value": None}]
-    steps += [{"color": c, "value": spec[key]} for key, c in (("poor", "orange"), ("bad", "red")) if key in spec]
+    steps += [
+        {"color": c, "value": spec[key]} for key, c in (("poor", "orange"), ("bad", "red")) if key in spec
+    ]
     field = {"unit": spec.get("unit", "short"), "thresholds": {"mode": "absolute", "steps": steps}}
     return field | {key: spec[key] for key in ("decimals", "max") if key in spec}
 
@@ -114,7 +116,9 @@ def _stat(spec: Json, queries: list[str]) -> Json:
 def _bars(spec: Json, queries: list[str]) -> Json:
     options = {"orientation": "horizontal", "displayMode": "basic", "minVizHeight": 16, "maxVizHeight": 32}
     # Without a display name, Grafana leaves a lone bar unnamed.
-    shown = {"min": 0, "color": {"mode": "thresholds"}, "displayName": "${__series.name}"}
+    (legend,) = spec["queries"]
+    name = re.sub(r"{{(\w+)}}", r"${__field.labels.\1}", legend)
+    shown = {"min": 0, "color": {"mode": "thresholds"}, "displayName": name}
     return {
         "type": "bargauge",
         "fieldConfig": {"defaults": _field(spec) | shown, "overrides": []},
@@ -148,7 +152,9 @@ def _table(spec: Json, queries: list[str]) -> Json:
     overrides = []
     for name, column in columns.items():
         if column != "hidden":
-            colored = {"custom.cellOptions": {"type": "color-text"}} if column.keys() & {"poor", "bad"} else {}
+            colored = (
+                {"custom.cellOptions": {"type": "color-text"}} if column.keys() & {"poor", "bad"} else {}
+            )
             overrides.append(_override(name, _field(column) | colored))
     for name, (page, variables) in LINKS.items():
         if name in names.values():
@@ -237,7 +243,9 @@ def _variable(name: str, spec: Json) -> Json:
     if "all" in spec:
         current = {"text": ["All"], "value": ["$__all"]}
         return variable | {"multi": True, "includeAll": True, "allValue": spec["all"], "current": current}
-    return variable | {"current": dict.fromkeys(("text", "value"), spec["default"]) if "default" in spec else {}}
+    return variable | {
+        "current": dict.fromkeys(("text", "value"), spec["default"]) if "default" in spec else {}
+    }
 
 
 def render(path: Path) -> str:
@@ -247,7 +255,13 @@ def render(path: Path) -> str:
         *(_variable(name, spec) for name, spec in source["variables"].items()),
         {"name": "filters", "label": "Filters", "type": "adhoc", "datasource": DATASOURCE, "filters": []},
     ]
-    others = {"type": "dashboards", "title": "otel-dra", "tags": ["otel-dra"], "keepTime": True, "includeVars": True}
+    others = {
+        "type": "dashboards",
+        "title": "otel-dra",
+        "tags": ["otel-dra"],
+        "keepTime": True,
+        "includeVars": True,
+    }
     dashboard = {
         "uid": f"otel-dra-{path.stem}",
         "title": f"otel-dra / {source['title']}",

@@ -1,0 +1,170 @@
+"""The chart's alert rules: under promtool on made-up series, and in Prometheus on the agent's own."""
+
+import json
+import re
+from typing import NamedTuple
+
+import pytest
+import yaml
+
+from tests.e2e.backends import story
+from tests.e2e.harness import tools
+
+FILES = sorted(tools.REPOSITORY.glob("deploy/helm/otel-dra/alerts/*.yaml"))
+RULES = {
+    rule["alert"]: rule
+    for file in FILES
+    for group in yaml.safe_load(file.read_text())["groups"]
+    for rule in group["rules"]
+}
+
+NODE = {"k8s_node_name": "n1"}
+POD = {**NODE, "k8s_namespace_name": "research", "k8s_pod_name": "p", "k8s_pod_label_team": "science"}
+BOARD = {**NODE, "hw_id": "GPU-a", "hw_type": "gpu", "nvidia_gpu_index": "3"}
+HARDWARE = {**BOARD, "nvidia_xid_class": "hardware"}
+HIT = {**HARDWARE, **POD, "nvidia_xid_code": "48"}
+INSTANCE_HIT = {**HIT, "hw_id": "MIG-b", "hw_parent": "GPU-a"}
+KUBELET = {**NODE, "source": "podresources"}
+DROP = {**NODE, "exporter": "otlp_grpc", "signal": "metrics", "reason": "queue_full"}
+UNRESOLVED = {**NODE, "reason": "claim_unverified"}
+
+IDLE, UP = "dra_allocation_gpu_idle_duration_seconds", "otel_dra_source_up"
+XIDS, XID_TIME = "nvidia_gpu_xid_total", "nvidia_gpu_xid_last_time_seconds"
+DROPPED = "otel_dra_exporter_dropped_total"
+
+
+class Case(NamedTuple):
+    """`series` have a sample a minute. `fires` is the one alert's labels and summary, or None."""
+
+    alert: str
+    claim: str
+    minute: int
+    series: list
+    fires: tuple | None = None
+
+
+def idle(container, device, values):
+    return IDLE, {**POD, "k8s_container_name": container, "hw_id": device}, values
+
+
+def status(state, values):
+    return "hw_status", {**BOARD, "hw_state": state}, values
+
+
+XID_48 = "Hardware XID 48 on GPU 3 of n1, held by research/p"
+SILENT = NODE, "Nothing has arrived from the agent on n1 for 8 minutes"
+LOSS = DROP, "otlp_grpc on n1 dropped metrics: queue_full"
+
+# fmt: off
+CASES = [
+    Case("GpuHeldButIdle", "once for a pod's two GPUs", 62,
+         [idle("a", "0", "0+60x70"), idle("a", "1", "0+60x70")],
+         (POD, "research/p has left 2 GPU(s) on n1 idle for over an hour")),
+    Case("GpuHeldButIdle", "after a break", 62, [idle("a", "0", "0+60x30 0+60x40")]),
+    Case("GpuHeldButIdle", "for an idle sidecar", 62,
+         [idle("a", "0", "0x70"), idle("sidecar", "0", "0+60x70")]),
+    Case("CpusetOverlap", "when it lasts", 4, [("dra_allocation_cpu_overlap", POD, "0 2x5")],
+         (POD, "Other containers may run on 2 exclusive CPU(s) of research/p on n1")),
+    Case("CpusetOverlap", "just after a grant", 2, [("dra_allocation_cpu_overlap", POD, "0 2 2 0 0")]),
+    Case("CpusetDrift", "when it lasts", 4, [("dra_allocation_cpu_drift", POD, "0 1x5")],
+         (POD, "The cgroup of research/p on n1 differs from its grant by 1 CPU(s)")),
+    Case("CpusetDrift", "for a confined holder", 4, [("dra_allocation_cpu_drift", POD, "0x5")]),
+    Case("GpuHardwareXid", "at the first, once", 3,
+         [(XIDS, HARDWARE, "0 0 0 1"), (XID_TIME, HIT, "_ _ _ 170")],
+         (HIT, XID_48)),
+    Case("GpuHardwareXid", "once on a MIG instance", 3,
+         [(XIDS, HARDWARE, "0 0 0 1"), (XID_TIME, INSTANCE_HIT, "_ _ _ 170")], (INSTANCE_HIT, XID_48)),
+    Case("GpuHardwareXid", "before the first scrape", 1, [(XIDS, HARDWARE, "_ 1"), (XID_TIME, HIT, "_ 50")],
+         (HIT, XID_48)),
+    Case("GpuHardwareXid", "at the first in a lean pipeline", 3, [(XIDS, HARDWARE, "0 0 0 1")],
+         (HARDWARE, "Hardware XID on GPU 3 of n1")),
+    Case("GpuHardwareXid", "for an old one", 19,
+         [(XIDS, HARDWARE, "0 0 0 1x20"), (XID_TIME, HIT, "_ _ _ 170x20")]),
+    Case("GpuHardwareXid", "for an application's", 3,
+         [(XIDS, {**BOARD, "nvidia_xid_class": "application"}, "0 0 0 1"), (XIDS, HARDWARE, "0x3"),
+          (XID_TIME, {**HIT, "nvidia_xid_class": "application"}, "_ _ _ 170")]),
+    Case("GpuLost", "at once", 1, [status("failed", "0 1"), status("ok", "1 0")],
+         ({**BOARD, "hw_state": "failed"}, "GPU 3 of n1 is lost")),
+    Case("GpuLost", "for a sound board", 1, [status("failed", "0 0"), status("ok", "1 1")]),
+    Case("GpuNotAnswering", "when it lasts", 7, [status("degraded", "0 1x9")],
+         ({**BOARD, "hw_state": "degraded"}, "GPU 3 of n1 does not answer")),
+    Case("GpuNotAnswering", "for one slow call", 7, [status("degraded", "0x6 1 0")]),
+    Case("OtelDraAgentSilent", "by push, with no staleness mark", 20, [(UP, KUBELET, "1x10")], SILENT),
+    Case("OtelDraAgentSilent", "by scrape", 20, [(UP, KUBELET, "1x10 stale")], SILENT),
+    Case("OtelDraAgentSilent", "hours later on a node that is still there", 300,
+         [(UP, KUBELET, "1x10"), ("kube_node_info", {"node": "n1"}, "1x300")], SILENT),
+    Case("OtelDraAgentSilent", "for a node that has left", 20,
+         [(UP, KUBELET, "1x10"), ("kube_node_info", {"node": "n1"}, "1x11 stale")]),
+    Case("OtelDraAgentSilent", "after a rollout", 20,
+         [(UP, {**KUBELET, "pod": "old"}, "1x10 stale"), (UP, {**KUBELET, "pod": "new"}, "_x12 1x10")]),
+    Case("OtelDraNoData", "when nothing ever came", 10, [("up", {}, "1x10")],
+         ({}, "Nothing is arriving from any agent")),
+    Case("OtelDraNoData", "while one reports", 30, [(UP, KUBELET, "1x30")]),
+    Case("OtelDraSourceDown", "when it lasts", 12, [(UP, KUBELET, "1 0x15")],
+         (KUBELET, "The agent on n1 cannot read podresources")),
+    Case("OtelDraSourceDown", "for a restart", 12, [(UP, KUBELET, "1x10 0 0 1")]),
+    Case("OtelDraUnresolvedAllocations", "when it lasts", 12,
+         [("otel_dra_unresolved_allocations", UNRESOLVED, "0 2x15")],
+         (UNRESOLVED, "2 allocation(s) on n1 are unresolved: claim_unverified")),
+    Case("OtelDraUnresolvedAllocations", "when it passes", 12,
+         [("otel_dra_unresolved_allocations", UNRESOLVED, "0 2x5 0x10")]),
+    Case("OtelDraDataDropped", "at the first drop", 2, [(DROPPED, DROP, "_ 0 900")], LOSS),
+    Case("OtelDraDataDropped", "when the scrape missed the 0", 3, [(DROPPED, DROP, "_ _ 900 900")], LOSS),
+    Case("OtelDraDataDropped", "at a later drop", 45, [(DROPPED, DROP, "900x40 1800x10")], LOSS),
+    Case("OtelDraDataDropped", "for an old drop, seen again after a gap", 45,
+         [(DROPPED, DROP, "900x10 _x30 900x10")]),
+]
+# fmt: on
+
+
+def test_every_alert_has_a_case_that_fires_and_one_that_does_not():
+    assert {(case.alert, bool(case.fires)) for case in CASES} == {
+        (a, f) for a in RULES for f in (True, False)
+    }
+
+
+@pytest.mark.parametrize("suffixes", [True, False], ids=["suffixes", "no suffixes"])
+@pytest.mark.parametrize(
+    "case", CASES, ids=lambda c: f"{c.alert} {'fires' if c.fires else 'is quiet'} {c.claim}"
+)
+def test_promtool_agrees(case, suffixes, tmp_path):
+    rule, series, alerts = RULES[case.alert], [], []
+    for name, labels, values in case.series:
+        name = name if suffixes else re.sub(r"_(seconds|total)$", "", name)
+        matchers = ",".join(f'{key}="{value}"' for key, value in labels.items())
+        series.append({"series": f"{name}{{{matchers}}}", "values": values})
+    if case.fires:
+        labels, summary = case.fires
+        annotations = {**rule["annotations"], "summary": summary}
+        alerts.append({"exp_labels": {**labels, **rule["labels"]}, "exp_annotations": annotations})
+    check = {"eval_time": f"{case.minute}m", "alertname": case.alert, "exp_alerts": alerts}
+    test = {"interval": "1m", "input_series": series, "alert_rule_test": [check]}
+    (tmp_path / "test.yaml").write_text(json.dumps({"rule_files": list(map(str, FILES)), "tests": [test]}))
+    assert "SUCCESS" in tools.run(tools.PROMTOOL, "test", "rules", tmp_path / "test.yaml")
+
+
+@pytest.mark.parametrize(
+    ("alert", "label", "values"),
+    [
+        ("GpuHeldButIdle", "k8s_pod_name", {"notebook"}),
+        ("CpusetOverlap", "k8s_pod_name", {"trainer"}),
+        ("CpusetDrift", "k8s_pod_name", {"drifter"}),
+        ("GpuHardwareXid", "k8s_pod_name", {"crashed"}),
+        ("GpuLost", "nvidia_gpu_index", {"6"}),
+        ("GpuNotAnswering", "nvidia_gpu_index", set()),
+        ("OtelDraAgentSilent", "k8s_node_name", set()),
+        ("OtelDraNoData", "k8s_node_name", set()),
+        ("OtelDraSourceDown", "source", set()),
+        ("OtelDraUnresolvedAllocations", "reason", {"device_not_found"}),
+        ("OtelDraDataDropped", "exporter", {"otlp_http/refusing"}),
+    ],
+)
+def test_a_rule_picks_out_what_went_wrong_in_the_story(recording, alert, label, values):
+    # By scrape the story is squeezed, so its time is taken from the agent's clock.
+    expression = RULES[alert]["expr"].replace("time() -", f"{recording.epoch + story.SECONDS} -")
+    assert recording.table(expression, label).keys() == values
+
+
+def test_the_silent_agent_rule_finds_a_node_that_stopped_pushing(recordings):
+    later = recordings["push"]._replace(end=recordings["push"].end + 200)
+    assert later.table(RULES["OtelDraAgentSilent"]["expr"], "k8s_node_name").keys() == {"node-a"}
