@@ -183,10 +183,10 @@ spec:
             timeoutSeconds: 5
           resources:
             limits:
-              memory: 320Mi
+              memory: 256Mi
             requests:
               cpu: 10m
-              memory: 128Mi
+              memory: 96Mi
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:

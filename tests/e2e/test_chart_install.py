@@ -27,6 +27,8 @@ def release(node, image, backends, tmp_path_factory):
     collector, _ = backends
     config = {
         "node": {"pod_labels": ["team"]},
+        # The node has a pid namespace of its own, which the agent would not take for a host's.
+        "receivers": {"nvml": {"host_pids": True}},
         "exporters": {"otlp_grpc": {"endpoint": f"http://{collector.grpc_endpoint}"}},
     }
     with Release(node, image, tmp_path_factory.mktemp("release")) as release:

@@ -110,9 +110,9 @@ securityContext:
 resources:
   requests:
     cpu: 10m
-    memory: 128Mi
+    memory: 96Mi
   limits:
-    memory: 320Mi
+    memory: 256Mi
 
 # Merged into the probes' timings.
 probes:

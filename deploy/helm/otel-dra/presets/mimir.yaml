@@ -1,5 +1,5 @@
-# OTLP to Mimir, which takes metrics and no events. It adds the usual suffixes to names, as in hw_power_watts,
-# only with -distributor.otel-metric-suffixes-enabled.
+# OTLP to Mimir, which takes metrics and no events. By default it leaves the suffixes off names, as in hw_power for
+# hw_power_watts. The dashboards and the alert rules match both.
 env:
   MIMIR_ENDPOINT: http://mimir-gateway.mimir/otlp
   MIMIR_TENANT: anonymous
