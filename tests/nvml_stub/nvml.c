@@ -5,13 +5,16 @@
  * NVML_STUB_MIG_UUIDS  the instances' UUIDs, GPU by GPU, with commas between (made up).
  * NVML_STUB_PIDS       `PID` or `PID@DEVICE`, with commas between. Devices are the GPUs, or with MIG the
  *                      instances, counted from 0. A PID with none is dealt to them in turn.
+ * NVML_STUB_PID_FILE   a file of four bytes, which always hold the first PID of device 0 (none).
  * NVML_STUB_GPM        0 for GPUs without GPM (1).
  * NVML_STUB_XID        a code that GPU 0 reports once (none).
  * NVML_STUB_HANG       a GPU whose power reading never returns, and blocks every later call (none).
  */
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -46,6 +49,7 @@ typedef struct { uint version, count; void *first, *second; Metric metrics[]; } 
 static Device boards[MAX_GPUS], instances[MAX_GPUS][SLICES];
 static uint gpus, mig, gpm, xid, hanging;
 static volatile int blocked;
+static const volatile uint *moving_pid;
 
 static uint setting(const char *name, uint otherwise, uint most) {
     const char *text = getenv(name);
@@ -105,6 +109,13 @@ __attribute__((constructor)) static void configure(void) {
         device->pids = realloc(device->pids, (device->count + 1) * sizeof(uint));
         device->pids[device->count++] = pid;
         text += *text != 0;
+    }
+    const char *path = getenv("NVML_STUB_PID_FILE");
+    int file = path ? open(path, O_RDONLY) : -1;
+    if (file >= 0) {
+        void *mapped = mmap(NULL, sizeof(uint), PROT_READ, MAP_SHARED, file, 0);
+        moving_pid = mapped == MAP_FAILED ? NULL : mapped;
+        close(file);
     }
 }
 
@@ -255,6 +266,7 @@ int nvmlDeviceGetSamples(Device *d, uint kind, u64 since, uint *type, uint *coun
 }
 
 static int has_room(Device *d, uint *count, void *out) {
+    if (moving_pid && d == device_number(0) && d->count) d->pids[0] = *moving_pid;
     uint room = out ? *count : 0;
     *count = d->count;
     return room >= d->count;

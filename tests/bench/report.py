@@ -1,0 +1,118 @@
+"""The results, as the Markdown tables of docs/performance.md."""
+
+import os
+import platform
+import re
+from pathlib import Path
+
+CYCLE_SHARE = 1 / 5
+MEMORY_MIB = {"reference": 70, "api": 95}
+GROWTH_MIB = 2
+GROWTH_CYCLES = 10_000
+TEN_TIMES = 11
+FIRST_EXPORT_SECONDS = 2
+HELP_SECONDS = 0.2
+# The last two budgets are words. These figures stand for them.
+IDLE_WAKEUPS = 1.0
+SCRAPE_MS = 1.0
+
+NODES = {
+    "default": "Reference, API server on, every 10 s",
+    "reference": "Reference, API server off",
+    "api": "Reference, API server on",
+    "dense": "Dense, API server on",
+    "ten-times": "Ten times, API server on",
+}
+_MEMORY = ("PSS alone (MiB)", "PSS here", "RSS", "Private")
+
+
+def report(results):
+    """`results` has each trial that ran, by name."""
+    tables = [
+        _table(("On the reference node", "Measured", "Budget", "Result"), _budgets(results)),
+        _table(("Node", "Points", "CPU of a cycle (ms)", *_MEMORY), _nodes(results)),
+        _table(
+            ("Exporter", "Series", "CPU of an interval and a scrape (ms)", *_MEMORY),
+            [(c.name, c.series, c.cpu, *c.memory) for c in results.get("beside", ())],
+        ),
+    ]
+    return "\n\n".join([_machine(), *filter(None, tables)])
+
+
+def _budgets(results):
+    for what, measured, budget, met in _verdicts(results):
+        yield what, measured, budget, {True: "met", False: "**missed**", None: "too short to tell"}[met]
+
+
+def _verdicts(results):
+    for name, how in (("default", "API server on, every 10 s"), ("reference", "API server off")):
+        if one := results.get(name):
+            share = one.cycle / one.baseline
+            measured = f"{one.cycle:.1f} ms, {share:.1%} of the baseline's {one.baseline:.0f} ms"
+            yield f"CPU of a cycle, {how}", measured, f"{CYCLE_SHARE:.0%}", share <= CYCLE_SHARE
+    for name, state in (("reference", "off"), ("api", "on")):
+        if one := results.get(name):
+            used, most = one.memory.alone, MEMORY_MIB[name]
+            yield f"Memory (PSS alone), API server {state}", f"{used:.1f} MiB", f"{most} MiB", used <= most
+    if churn := results.get("churn"):
+        yield from _growth(churn)
+    if (large := results.get("ten-times")) and (usual := results.get("api")):
+        times = large.cycle / usual.cycle
+        yield "CPU on ten times the node", f"{times:.1f} times", f"{TEN_TIMES} times", times <= TEN_TIMES
+    if one := results.get("default"):
+        measured = f"{one.idle_cpu:.2f} ms and {one.idle_wakeups:.1f} wake-ups a second"
+        yield "Between cycles", measured, "no polling", one.idle_wakeups <= IDLE_WAKEUPS
+    if one := results.get("reference"):
+        plain, first, later = (one.scrapes[name] for name in ("plain", "first gzip", "later gzip"))
+        measured = f"{plain:.2f} ms; gzipped {first:.2f} ms, then {later:.2f} ms"
+        met = max(plain, later) <= SCRAPE_MS and later < first
+        yield "CPU of a scrape", measured, "a copy, gzipped once", met
+    for name, state in (("reference", "off"), ("api", "on")):
+        if one := results.get(name):
+            took, most = one.first_export, FIRST_EXPORT_SECONDS
+            yield f"Start to first export, API server {state}", f"{took:.2f} s", f"{most} s", took <= most
+    if took := results.get("help"):
+        yield "`otel-dra --help`", f"{took:.2f} s", f"{HELP_SECONDS} s", took <= HELP_SECONDS
+
+
+def _growth(churn):
+    growth = churn.memory[1].alone - churn.memory[0].alone
+    # A short run can show that the budget is missed, but not that it is met.
+    if_within = churn.cycles >= GROWTH_CYCLES or None
+    yield (
+        f"Growth over {churn.cycles:,} cycles with {churn.pods:,} new pods, after {churn.warm_up:,}",
+        f"{growth:+.2f} MiB",
+        f"under {GROWTH_MIB} MiB in {GROWTH_CYCLES:,}",
+        growth < GROWTH_MIB and if_within,
+    )
+    yield (
+        "Threads; open files, over those cycles",
+        "; ".join(f"{before} to {after}" for before, after in (churn.threads, churn.open_files)),
+        "no growth",
+        all(after <= before for before, after in (churn.threads, churn.open_files)) and if_within,
+    )
+
+
+def _nodes(results):
+    for name, title in NODES.items():
+        if one := results.get(name):
+            yield title, one.points, one.cycle, *one.memory
+    if churn := results.get("churn"):
+        yield "Reference, API server on, a new pod every 100 ms", "", churn.cycle, *churn.memory[1]
+    if one := results.get("reference"):
+        yield "The baseline, on the reference's points", "", one.baseline, *one.baseline_memory
+
+
+def _table(header, rows):
+    lines = [" | ".join(f"{c:,.1f}" if isinstance(c, float) else str(c) for c in row) for row in rows]
+    top = [f"| {' | '.join(header)} |", "|---" * len(header) + "|"]
+    return "\n".join(top + [f"| {line} |" for line in lines]) if lines else ""
+
+
+def _machine():
+    model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return (
+        f"{len(os.sched_getaffinity(0))} CPUs ({model[1] if model else platform.machine()}), "
+        f"Linux {platform.release().partition('-')[0]}, Python {platform.python_version()}, "
+        f"load average {os.getloadavg()[1]:.1f}."
+    )

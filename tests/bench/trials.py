@@ -1,0 +1,167 @@
+"""The measurements. Each starts an agent of its own."""
+
+import contextlib
+import statistics
+import subprocess
+import time
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from otel_dra.simulator.stories import reference_node
+from tests.bench.baseline import INSTRUMENTS, start_baseline
+from tests.bench.checks import check_sources, check_work
+from tests.bench.gauges import Memory, ProcessTree
+from tests.bench.stand import BenchError, CycleSink, Stand
+from tests.support.agent import OTEL_DRA
+
+WARM_UP = 3
+"""The first cycle has no rates, and the second encodes them for the first time."""
+CHURN_INTERVAL = 0.1
+SCRAPES = {"first gzip": "gzip", "later gzip": "gzip", "plain": "identity"}
+
+
+@dataclass
+class Steady:
+    """CPU is in milliseconds, and a mean, so that work done in only some cycles counts."""
+
+    points: int = 0
+    first_export: float = 0.0
+    cycle: float = 0.0
+    baseline: float = 0.0
+    memory: Memory | None = None
+    baseline_memory: Memory | None = None
+    scrapes: dict[str, float] = field(default_factory=dict)
+    idle_cpu: float = 0.0
+    """In a second."""
+    idle_wakeups: float = 0.0
+    """In a second."""
+
+
+@dataclass
+class Churn:
+    cycles: int
+    warm_up: int
+    pods: int
+    cycle: float
+    memory: tuple[Memory, Memory]
+    """After the warm-up, and at the end."""
+    threads: tuple[int, int]
+    open_files: tuple[int, int]
+
+
+def steady(scenario, library, *, interval, cycles, api, baseline=False):
+    """A node on which no pod comes or goes. The baseline exports between the agent's cycles."""
+    result = Steady()
+    with Stand(scenario, library, interval=interval, api=api) as stand, contextlib.ExitStack() as stack:
+        for _ in range(WARM_UP):
+            stand.advance(stand.next_cycle() * interval)
+        result.first_export = stand.sink.first_at - stand.started_at
+        if baseline:
+            points = stand.sink.last_whole_cycle()
+            its_sink = stack.enter_context(CycleSink())
+            pid, export = stack.enter_context(start_baseline(points, its_sink.grpc_endpoint, stand.directory))
+            its_tree = ProcessTree(pid)
+            export()
+            export()
+            its_cpu = its_tree.cpu_ms()
+
+        marks, asides, idle = [], defaultdict(list), []
+        while True:
+            stand.advance(stand.next_cycle() * interval)
+            due = time.monotonic() + interval
+            settle(stand.tree)
+            marks.append((stand.sink.cycles, stand.tree.cpu_ms()))
+            if len(marks) > cycles:
+                break
+            for name, encoding in SCRAPES.items():
+                asides[name].append(cost(stand.tree, stand.metrics.get, encoding))
+            asides["probe"].append(cost(stand.tree, stand.probe))
+            if baseline:
+                export()
+            if (spare := due - time.monotonic() - 2) > 1:
+                idle.append(_idle(stand.tree, spare))
+
+        # Medians, since a scrape that meets a cycle would be charged with it.
+        result.scrapes = {name: statistics.median(costs) for name, costs in asides.items()}
+        (first, before), (last, after) = marks[0], marks[-1]
+        result.cycle = (after - before - cycles * sum(result.scrapes.values())) / (last - first)
+        if idle:
+            result.idle_cpu, result.idle_wakeups = map(statistics.mean, zip(*idle, strict=True))
+        result.memory = stand.tree.memory()
+        if baseline:
+            result.baseline = (its_tree.cpu_ms() - its_cpu) / cycles
+            result.baseline_memory = its_tree.memory()
+            sent, given = len(its_sink.last_whole_cycle()), sum(p.instrument in INSTRUMENTS for p in points)
+            if (sent, its_sink.cycles) != (given, cycles + 2):
+                raise BenchError(f"the baseline sent {sent} of {given} points, {its_sink.cycles} times")
+        points = stand.sink.last_whole_cycle()
+        check_work(stand, points)
+        result.points = len(points)
+    return result
+
+
+def churn(library, *, cycles, warm_up, progress=lambda text: None):
+    """After each export, one GPU passes to a new pod, with a new claim and a new process."""
+    scenario = reference_node(jobs=warm_up + cycles, every=CHURN_INTERVAL)
+    with Stand(scenario, library, interval=CHURN_INTERVAL, api=True) as stand:
+        tree, samples, marks = stand.tree, [], []
+        for number in range(1, warm_up + cycles + 1):
+            stand.next_cycle()
+            stand.advance(CHURN_INTERVAL)
+            if number % 10 == 0:
+                stand.metrics.get()
+                stand.probe()
+            if number in (warm_up, warm_up + cycles):
+                marks.append((stand.sink.cycles, stand.sink.starts, tree.cpu_ms()))
+                samples.append(_at_rest(stand))
+            if number % 500 == 0:
+                progress(f"pod {number}: {tree.memory().anonymous:.1f} MiB private")
+        check_sources(stand, stand.sink.last_whole_cycle())
+    ran, pods, cpu = (after - before for before, after in zip(*marks, strict=True))
+    if pods < 0.9 * cycles:
+        raise BenchError(f"the agent reported {pods} of {cycles} new pods")
+    return Churn(ran, warm_up, pods, cpu / ran, *zip(*samples, strict=True))
+
+
+def help_seconds(times):
+    """The shortest of several, since other work on the machine can only add to it."""
+    took = []
+    for _ in range(times):
+        began = time.monotonic()
+        subprocess.run([OTEL_DRA, "--help"], check=True, stdout=subprocess.DEVNULL)
+        took.append(time.monotonic() - began)
+    return min(took)
+
+
+def settle(tree):
+    """Waits until the processes have done what they are doing, and returns their CPU time."""
+    last = tree.cpu_ms()
+    for _ in range(20):
+        time.sleep(0.02)
+        before, last = last, tree.cpu_ms()
+        if last == before:
+            break
+    return last
+
+
+def cost(tree, call, *arguments):
+    before = tree.cpu_ms()
+    call(*arguments)
+    return settle(tree) - before
+
+
+def _idle(tree, seconds):
+    cpu, before = tree.cpu_ms(), tree.wakeups()
+    time.sleep(seconds)
+    woken = sum(count - before.get(thread, 0) for thread, count in tree.wakeups().items())
+    return (tree.cpu_ms() - cpu) / seconds, woken / seconds
+
+
+def _at_rest(stand):
+    """The least over a few cycles, which leaves out what a cycle or a request holds only while it lasts."""
+    samples = []
+    for _ in range(10):
+        stand.next_cycle()
+        settle(stand.tree)
+        samples.append((stand.tree.memory(), stand.tree.threads(), stand.tree.open_files()))
+    return tuple(map(min, zip(*samples, strict=True)))

@@ -1,0 +1,55 @@
+"""The benchmark still runs, and notices an agent that does not do the work. Its figures are not judged."""
+
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+from otel_dra.simulator.stories import reference_node
+from tests.bench import trials
+from tests.bench.stand import BenchError, Stand
+from tests.support.agent import ROOT
+from tests.support.nvml_stub import build_nvml_stub
+
+SHORT = ["--samples", "2", "--interval", "0.3"]
+OTHER_EXPORTER = """
+import http.server, os, sys
+os.chdir(sys.argv[1])
+http.server.HTTPServer(("127.0.0.1", {port}), http.server.SimpleHTTPRequestHandler).serve_forever()
+"""
+
+
+def bench(*arguments):
+    command = [sys.executable, "-m", "tests.bench", *SHORT, *arguments]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    rows = [line.strip("| ").split(" | ") for line in done.stdout.splitlines() if line.startswith("| ")]
+    return {row[0]: row[1:] for row in rows}
+
+
+def test_bench_prints_each_figure_beside_its_budget():
+    rows = bench("help", "reference", "churn", "--warm-up", "5", "--cycles", "20")
+
+    assert rows["Memory (PSS alone), API server off"][1] == "70 MiB"
+    assert "of the baseline's" in rows["CPU of a cycle, API server off"][0]
+    assert rows["`otel-dra --help`"][2] in ("met", "**missed**")
+    assert rows["Threads; open files, over those cycles"][2] != "met"
+    assert int(rows["Reference, API server off"][0]) > 500
+
+
+def test_bench_runs_another_exporter_beside_the_agent(tmp_path):
+    (tmp_path / "metrics").write_text("# HELP a A.\na 1\nb 2\n")
+
+    rows = bench("--beside", shlex.join([sys.executable, "-c", OTHER_EXPORTER, str(tmp_path)]))
+
+    assert [row[0] for name, row in rows.items() if name.startswith("python")] == ["2"]
+    assert int(rows["otel-dra"][0]) > 500
+
+
+def test_bench_refuses_an_agent_that_sees_no_processes(tmp_path, monkeypatch):
+    settings = Stand._stub_settings
+    monkeypatch.setattr(Stand, "_stub_settings", lambda stand: {**settings(stand), "NVML_STUB_PIDS": ""})
+
+    with pytest.raises(BenchError, match=r"holders that dra\.allocation\.gpu"):
+        trials.steady(reference_node(), build_nvml_stub(tmp_path), interval=0.3, cycles=1, api=False)
