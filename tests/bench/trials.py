@@ -105,6 +105,7 @@ def churn(library, *, cycles, warm_up, progress=lambda text: None):
     scenario = reference_node(jobs=warm_up + cycles, every=CHURN_INTERVAL)
     with Stand(scenario, library, interval=CHURN_INTERVAL, api=True) as stand:
         tree, samples, marks = stand.tree, [], []
+        stand.advance(CHURN_INTERVAL / 2)  # So that no rounding puts two pods in one step.
         for number in range(1, warm_up + cycles + 1):
             stand.next_cycle()
             stand.advance(CHURN_INTERVAL)
