@@ -1,0 +1,161 @@
+"""Checks of the exporters. An OTLP one sends an empty request for each of its signals."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+import socket
+from collections.abc import Iterator
+
+from otel_dra.cli.doctor import agent, greeting
+from otel_dra.cli.doctor.examination import Examination
+from otel_dra.cli.doctor.findings import Finding, chart_key, found, passed, skipped, without_advice
+from otel_dra.exporters.otlp.exporter import OtlpExporter
+from otel_dra.exporters.otlp.settings import OtlpSettings
+from otel_dra.exporters.otlp.target import Protocol, Target, resolve
+from otel_dra.exporters.otlp.transport import CredentialError
+from otel_dra.model.batch import Signal
+from otel_dra.model.errors import ConfigError
+
+_SIGNALS: tuple[Signal, ...] = ("metrics", "logs")
+_USUAL_PORTS = {"grpc": 4317, "http": 4318}
+
+# The transports' problems, in the words of gRPC, OpenSSL and Go. The first row that matches wins, so those
+# with a server's status come before those that the server's own text could match.
+_SYMPTOMS = (
+    (r"^(HTTP 40[137]|UNAUTHENTICATED|PERMISSION_DENIED) ", "unauthorized"),
+    (r"^HTTP 400 .*HTTP request (was sent )?to (an )?HTTPS", "tls_required"),
+    (r"^HTTP (400|49[56]) .*SSL certificate", "client_certificate"),
+    (r"^HTTP (3..|404|405) ", "wrong_path"),
+    (r"^HTTP (415|505) ", "wrong_protocol"),
+    (r"^(UNIMPLEMENTED|UNKNOWN|INTERNAL) .*(http2 header|content-type|HTTP status)", "wrong_protocol"),
+    (r"^UNIMPLEMENTED ", "signal_not_served"),
+    (r"^(HTTP 429|RESOURCE_EXHAUSTED) ", "throttled"),
+    (r"^(HTTP 4..|INVALID_ARGUMENT) ", "empty_request_refused"),
+    (r"^HTTP ", "backend_error"),
+    (r"^DEADLINE_EXCEEDED |did not answer in time|timed out|No route to host|is unreachable", "no_answer"),
+    (r"Connection refused", "refused"),
+    (r"errors resolving|DNS resolution|Name or service|name resolution", "dns"),
+    (r"certificate has expired|not yet valid", "certificate_expired"),
+    (r"(Hostname|IP address) mismatch|Hostname Verification|not in peer certificate", "certificate_name"),
+    (r"CERTIFICATE_VERIFY_FAILED", "certificate_untrusted"),
+    (r"CERTIFICATE_REQUIRED|ALERT_(UNKNOWN_CA|BAD_CERTIFICATE|CERTIFICATE_\w+)", "client_certificate"),
+    (r"WRONG_VERSION_NUMBER|RECORD_LAYER_FAILURE", "tls_not_served"),
+    (r"Failed to create security handshaker", "credential_file"),
+    (r"^cannot reach |failed to connect|Socket closed|Connection reset|HTTP/2|http1\.x", "hung_up"),
+    (r"", "backend_error"),
+)
+_SPEAKS_HTTP1 = re.compile(r"parsing HTTP/2|http1\.x|ALPN|NO_APPLICATION_PROTOCOL")
+
+
+def check(exam: Examination, name: str) -> Iterator[Finding]:
+    exporter, settings = exam.components.exporters[name], exam.config.components["exporters"][name]
+    kind = name.partition("/")[0]
+    if isinstance(exporter, OtlpExporter) and isinstance(settings, OtlpSettings):
+        findings = list(_check_otlp(exam, name, exporter, settings))
+    elif kind == "prometheus":
+        findings = list(_check_page(exam, name))
+    else:
+        findings = [passed("it writes to the agent's output")] if kind == "debug" else []
+    yield from findings
+    if any(finding.status == "failure" for finding in findings):
+        return
+    states = {part.name: part.problem for part in exam.evidence.overview.exporters} if exam.attached else {}
+    if problem := states.get(name):
+        cause = "delivery_failing" if findings else "exporter_failed"
+        yield found(cause, f"the running agent says: {problem}", pod=exam.pod)
+    elif not findings:
+        yield (
+            passed("it delivers") if name in states else skipped("only a running agent's deliveries can tell")
+        )
+
+
+def _check_page(exam: Examination, name: str) -> Iterator[Finding]:
+    settings, key = exam.used("exporters", "prometheus")[name], chart_key("exporters", name)
+    yield agent.check_port(exam, settings.endpoint, f"{key}.endpoint")
+    if settings.web_config_file:
+        from otel_dra.net.protection import Protection
+
+        try:
+            Protection(settings.web_config_file, lambda key, message: None)
+        except ConfigError as error:
+            yield found("bad_web_config", str(error), key=f"{key}.web_config_file")
+
+
+def _check_otlp(
+    exam: Examination, name: str, exporter: OtlpExporter, settings: OtlpSettings
+) -> Iterator[Finding]:
+    pipelines = exam.config.service.pipelines
+    listed = {pipeline.partition("/")[0] for pipeline, parts in pipelines.items() if name in parts.exporters}
+    failed: set[str] = set()
+    for signal in (signal for signal in _SIGNALS if signal in listed):
+        target = resolve(settings, exporter.protocol, signal, lambda key, message: None)
+        if target.address in failed:  # One failure says it all, and a second would take as long.
+            continue
+        cause, detail = _try(exporter, target, min(target.timeout, exam.timeout))
+        if cause is None:
+            yield passed(f"{target.address} takes {signal}, {'over' if target.secure else 'without'} TLS")
+            continue
+        blanks = _blanks(name, exporter.protocol, settings, target)
+        finding = found(cause, f"{signal}: {detail}", pod=exam.pod, **blanks)
+        if finding.status == "failure" and cause not in ("wrong_path", "signal_not_served"):
+            failed.add(target.address)
+        yield finding
+
+
+def _try(exporter: OtlpExporter, target: Target, timeout: float) -> tuple[str | None, str]:
+    """The cause of a failure, if there is one, and what was seen."""
+    # Through a proxy, what this machine can resolve or reach says nothing.
+    proxies = ("grpc_proxy", "https_proxy", "http_proxy")
+    direct = not any(value and name.lower() in proxies for name, value in os.environ.items())
+    try:
+        if direct:
+            socket.getaddrinfo(target.host, target.port, type=socket.SOCK_STREAM)
+        with contextlib.closing(exporter.transport(target)) as transport:
+            answer = transport.send(b"", timeout)
+    except socket.gaierror as error:
+        return "dns", f"the name {target.host} does not resolve ({error.strerror})"
+    except CredentialError as error:
+        return "credential_file", without_advice(str(error))
+    if answer.kind == "accepted":
+        return None, ""
+    cause = next(cause for symptom, cause in _SYMPTOMS if re.search(symptom, answer.problem))
+    detail = without_advice(answer.problem)
+    if cause != "hung_up":
+        return cause, detail
+    heard = greeting.listen(target, timeout) if direct else greeting.Greeting()
+    if heard.tls and not target.secure:
+        return "tls_required", f"{target.address} speaks TLS, and the exporter does not"
+    if heard.turned_away:
+        lack = "does not take the client certificate" if target.cert_file else "wants a client certificate"
+        return "client_certificate", f"{target.address} hangs up after the handshake, so it {lack}"
+    if exporter.protocol == "http" and heard.http2:
+        return "wrong_protocol", f"{target.address} speaks only HTTP/2, as a gRPC port does"
+    if exporter.protocol == "grpc" and _SPEAKS_HTTP1.search(answer.problem):
+        return "wrong_protocol", f"{target.address} does not speak HTTP/2, so it is no gRPC port"
+    return cause, detail
+
+
+def _blanks(name: str, protocol: Protocol, settings: OtlpSettings, target: Target) -> dict[str, object]:
+    key, own = chart_key("exporters", name), f"{target.signal}_endpoint"
+    has_own = bool(getattr(settings, own, None))
+    path = target.path.partition("?")[0]  # The query may hold a key.
+    path = path if has_own else path.removesuffix(f"/v1/{target.signal}")
+    headers = [*target.header_files, *target.headers]
+    return {
+        "id": key.removeprefix("config.exporters."),
+        "key": key,
+        "endpoint": f"{key}.{own if has_own else 'endpoint'}",
+        "scheme": "https" if target.secure else "http",
+        "host": target.address.rpartition(":")[0],
+        "port": target.port,
+        "address": shlex.quote(target.address),
+        "url": target.address + path,
+        "usual_port": _USUAL_PORTS[protocol] if target.port != _USUAL_PORTS[protocol] else "PORT",
+        "other": "otlp_http" if protocol == "grpc" else "otlp_grpc",
+        "signal": target.signal,
+        "other_signal": "logs" if target.signal == "metrics" else "metrics",
+        "header": next((h for h in headers if re.search("auth|key|token", h)), "authorization"),
+    }

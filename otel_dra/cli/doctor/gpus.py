@@ -1,0 +1,76 @@
+"""Checks of NVML, the GPUs that it shows, and the PIDs of their processes."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterator
+
+from otel_dra.cli.doctor.examination import Examination
+from otel_dra.cli.doctor.findings import Finding, counted, found, passed, skipped
+from otel_dra.receivers.nvml import wire
+from otel_dra.receivers.nvml.driver import Driver, remedy
+from otel_dra.receivers.nvml.owners import sees_host_pids
+from otel_dra.receivers.nvml.receiver import NvmlSettings
+from otel_dra.receivers.nvml.supervisor import RELEASED
+
+_CAUSES = {
+    wire.NO_LIBRARY: "nvml_no_library",
+    wire.NO_DRIVER: "nvml_no_driver",
+    wire.NO_GPUS: "nvml_no_gpus",
+    wire.NO_ACCESS: "nvml_no_access",
+    wire.MISMATCH: "nvml_mismatch",
+}
+
+
+def check_nvml(exam: Examination, name: str) -> Iterator[Finding]:
+    settings: NvmlSettings = exam.used("receivers", "nvml")[name]
+    problem, gpus = exam.sources.get(name), exam.evidence.overview.gpus
+    on_host = len(Driver(settings.library, exam.host_root).boards())
+    if exam.spares_nvml:
+        yield skipped("a running agent has let go of NVML, so it is not opened")
+    elif problem == RELEASED:
+        yield found("nvml_released", "NVML is released on request", resume=_resume(exam, settings))
+    elif problem:
+        cause, detail = _cause_of(problem), problem.partition(". ")[0]
+        # NVML says the same whether the node lacks them or only this container does.
+        if cause in ("nvml_no_driver", "nvml_no_gpus") and on_host:
+            cause, detail = "nvml_no_access", f"the node's driver has {counted(on_host, 'GPU')}, but {detail}"
+        yield found(cause, detail, pod=exam.pod)
+    else:
+        sick = [gpu for gpu in gpus if gpu.state in (wire.LOST, wire.DEGRADED)]
+        for gpu in sick:
+            yield found("gpu_unhealthy", f"GPU {gpu.index} ({gpu.id}) is {gpu.state}", index=gpu.index)
+        if len(gpus) < on_host:
+            yield found("gpus_hidden", f"NVML shows {len(gpus)} of the node's {on_host} GPUs")
+        elif not sick:
+            simulated = "simulated " if exam.evidence.overview.simulated else ""
+            yield passed(f"NVML shows {counted(len(gpus), f'{simulated}GPU')}")
+
+
+def wants_host_pids(exam: Examination) -> bool:
+    return any(one.host_pids != "false" for one in exam.used("receivers", "nvml").values())
+
+
+def check_host_pids(exam: Examination) -> Iterator[Finding]:
+    plugins = all(wire.plugin_of(one.library) for one in exam.used("receivers", "nvml").values())
+    if sees_host_pids(exam.host_root, plugins):
+        yield passed("the host's processes are in sight")
+    else:
+        yield found(
+            "no_host_pids", "the host's processes are out of sight, so a shared GPU's use is not split"
+        )
+
+
+def _cause_of(problem: str) -> str:
+    for reason, cause in _CAUSES.items():
+        if all(words in problem for words in remedy(reason, "\0", "\0").split("\0")):
+            return cause
+    return "nvml_broken"
+
+
+def _resume(exam: Examination, settings: NvmlSettings) -> str:
+    command = f"kill -USR2 {exam.agent.pid if exam.agent else 'PID'}"
+    if settings.release_file and os.path.lexists(settings.release_file):
+        command = shlex.join(["rm", settings.release_file])
+    return f"kubectl exec {exam.pod} -- sh -c {shlex.quote(command)}" if "POD_NAME" in os.environ else command

@@ -1,0 +1,58 @@
+"""Checks of what the last cycle made of the other receivers, and of the allocations."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from otel_dra.allocation.values import UNRESOLVED, Status
+from otel_dra.cli.doctor.examination import Examination
+from otel_dra.cli.doctor.findings import Finding, chart_key, counted, found, passed, skipped, some
+from otel_dra.receivers.cpuset import relay
+
+_MEANINGS: dict[Status, str] = {
+    "claim_unverified": "it is not known whether the claim only watches",
+    "device_not_found": "NVML does not list the device",
+    "mig_not_found": "the MIG instance cannot be identified",
+    "unsupported_id": "the device's id is not understood",
+    "cpus_not_found": "no CDI spec has the claim's CPUs",
+}
+_DENIED = re.compile(r"it answers 40[13];|bearer token is empty")
+
+
+def check_allocations(exam: Examination) -> Iterator[Finding]:
+    allocations = exam.evidence.allocations
+    unresolved = [one for one in allocations if one.status in UNRESOLVED]
+    for reason, meaning in _MEANINGS.items():
+        if these := [one for one in unresolved if one.status == reason]:
+            first, names = these[0].holder, [f"{one.holder} ({one.name})" for one in these]
+            holder = shlex.quote(f"{first.namespace}/{first.pod}")
+            yield found(reason, f"{meaning}, for {some(names)}", holder=holder)
+    if exam.evidence.snapshot.kubelet is None:
+        yield skipped("the kubelet does not answer")
+    elif not unresolved:
+        yield passed(f"{counted(len(allocations), 'allocation')}, none unresolved")
+
+
+def other_receivers(exam: Examination) -> list[str]:
+    checked_elsewhere = exam.used("receivers", "nvml", "agent")
+    return [name for name in exam.config.used("receivers") if name not in checked_elsewhere]
+
+
+def check_receiver(exam: Examination, name: str) -> Iterator[Finding]:
+    kind, key, problem = name.partition("/")[0], chart_key("receivers", name), exam.sources.get(name)
+    if name not in exam.sources:
+        yield skipped("it was not read in this cycle")
+    elif problem is None:
+        yield passed("it is read")
+    elif kind != "prometheus_simple":
+        yield found("source_failed", problem, pod=exam.pod)
+    elif _DENIED.search(problem):
+        yield found("relay_unauthorized", problem, key=key)
+    else:
+        yield found("relay_failed", problem, key=f"{key}.endpoint")
+    if kind == "cpuset" and relay.SOURCE in exam.sources:
+        problem = exam.sources[relay.SOURCE]
+        relayed = passed("the CPU driver's metrics are relayed")
+        yield found("relay_failed", problem, key=f"{key}.driver_metrics_url") if problem else relayed
