@@ -13,7 +13,7 @@ from otel_dra.cli.options import format_option
 # The seconds before each cycle that is played at the start. A violation needs 15 to become an event, and
 # the live view wants a history.
 _PAST_ONCE = (0.0, 10.0, 10.0, 10.0)
-_PAST_LIVE = (0.0, *[6.0] * 20)
+_PAST_LIVE = (0.0, *[4.0] * 35)
 
 
 @click.command(

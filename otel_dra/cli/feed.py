@@ -1,4 +1,4 @@
-"""The one way in which `top`, `explain` and `capture` get at cycles: from the agent, the node or a capture."""
+"""How `top`, `explain` and `capture` get at cycles: from the agent, the node itself or a capture."""
 
 from __future__ import annotations
 
@@ -130,7 +130,8 @@ def open_feed(choice: FeedChoice, *, paced: bool = False) -> Iterator[Feed]:
 @contextlib.contextmanager
 def interrupted_by_sigterm() -> Iterator[None]:
     """SIGTERM and a hang-up then unwind as Ctrl-C does, so the terminal, children and files are seen to."""
-    numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    numbers = (signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP]))
 
     def interrupt(*_: object) -> None:
         for number in numbers:  # A second signal must not cut the cleaning short.

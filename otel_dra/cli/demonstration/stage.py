@@ -32,7 +32,6 @@ ENDPOINT = "OTEL_EXPORTER_OTLP_ENDPOINT"
 _OF_SIGNAL = ("OTEL_EXPORTER_OTLP_METRICS_ENDPOINT", "OTEL_EXPORTER_OTLP_LOGS_ENDPOINT")
 _ANY_PORT = "exporters.prometheus.endpoint=127.0.0.1:0"
 _SOURCE_TIMEOUT = 30.0
-_DELIVERY_TIMEOUT = 5.0
 
 
 class Stage:
@@ -100,10 +99,11 @@ class Stage:
             yield self.scene
 
     def wait_for_delivery(self) -> None:
-        """Until the exporters' queues are empty, for a few seconds at most."""
-        deadline = time.monotonic() + _DELIVERY_TIMEOUT
-        while not self._stopping.wait(0.05) and time.monotonic() < deadline:
-            if not self.agent.telemetry.value(delivery.QUEUED):
+        """Until the last cycle is at the sink, or it is plain that the config sends it elsewhere."""
+        deadline = time.monotonic() + ONCE_TIMEOUT
+        while self.sink and not self._stopping.wait(0.05) and time.monotonic() < deadline:
+            arrived = any(point.time == self.scene.cycle.snapshot.time for point in self.sink.latest())
+            if arrived and not self.agent.telemetry.value(delivery.QUEUED):
                 return
 
     def finish(self, timeout: float = 2.5) -> None:

@@ -109,7 +109,7 @@ class CpuMap:
                     mark + text(f"drift on {use.drift}", BAD) + text(f" in the cgroup of {use.name}")
                 )
         if limit and len(lines) > limit:
-            lines[limit - 1] = text(f"(+{len(lines) - limit}) ", BAD) + lines[limit - 1]
+            lines[0] = text(f"{len(lines)} violations: ", BAD) + lines[0]
         return lines[:limit]
 
     def _key(self, use: CpuUse) -> Text:

@@ -1,7 +1,8 @@
-"""The GPUs, at four levels of detail, of which the screen takes the first that fits."""
+"""The GPUs, at several levels of detail, of which the screen takes the first that fits."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterator
 
 from rich.text import Text
@@ -9,6 +10,7 @@ from rich.text import Text
 from otel_dra.cli.view import cells
 from otel_dra.cli.view.cells import BAD, FAINT, FRAME, WARN, Column, joined, text
 from otel_dra.service.inspection.overview import Gpu, Overview
+from otel_dra.service.inspection.recent import HISTORY
 
 XID_SHOWN_FOR = 3600.0
 """Seconds for which a device stays marked after an XID."""
@@ -17,14 +19,14 @@ XID_SHOWN_FOR = 3600.0
 def in_full(overview: Overview, width: int) -> list[Text]:
     """A row for each device, and under it one for each holder."""
     roomy, piped = width >= 110, width >= cells.UNLIMITED
-    bar, history = (12, 24 if piped else min(width - 92, 60)) if roomy else (6, 16)
+    bar, history = (12, 24 if piped else min(width - 89, HISTORY)) if roomy else (6, 16)
     rows = []
     for device in overview.devices:
         memory = _memory_fraction(device.memory_bytes, device)
         alarm, climate = _alarm(device, overview), _climate(device)
         rows.append(
             [
-                joined([_name(device, long=True), text(_vacancy(device), FAINT), alarm], "  "),
+                joined([_name(device, long=True), text(_vacancy(device, overview), FAINT), alarm], "  "),
                 cells.bar(device.utilization, bar),
                 text() if device.mig_mode else cells.percent(device.utilization),
                 cells.bar(memory, 8, "steel_blue3") if roomy else text(),
@@ -75,7 +77,7 @@ def with_holders_beside(overview: Overview, width: int) -> list[Text]:
         ]
         note = _alarm(device, overview)
         if not device.holders:
-            rows.append([*figures, text(_vacancy(device), FAINT), note or _climate(device)])
+            rows.append([*figures, text(_vacancy(device, overview), FAINT), note or _climate(device)])
         for place, use in enumerate(device.holders):
             own = cells.grant(use) if use.source == "none" else cells.idleness(use)
             if not own and len(device.holders) > 1:
@@ -87,13 +89,13 @@ def with_holders_beside(overview: Overview, width: int) -> list[Text]:
     return cells.table((Column(), Column(), right, right, Column(), Column(least=12), right), rows, width)
 
 
-def as_grid(overview: Overview, width: int) -> list[Text]:
+def as_grid(overview: Overview, width: int, tile_width: int) -> list[Text]:
     """A row for each board, and under it its instances or holders, side by side."""
-    across = max((width - 2) // 38, 1)
+    across = max((width - 2) // tile_width, 1)
     each = (width - 2) // across
     lines = []
     for board, row in zip(overview.gpus, by_board(overview, width), strict=True):
-        tiles = [cells.fitted(tile, each - 2, middle=True) for tile in _tiles(board)]
+        tiles = [cells.fitted(tile, each - 2, middle=True) for tile in _tiles(board, overview)]
         lines.append(row)
         lines += [Text("  ") + joined(tiles[n : n + across], "  ") for n in range(0, len(tiles), across)]
     return lines
@@ -125,7 +127,7 @@ def by_board(overview: Overview, width: int) -> list[Text]:
                 cells.gibibytes(sum(part.memory_bytes or 0 for part in parts) if limit else None, limit),
                 cells.sparkline(history, 20 if width >= 110 else 7),
                 joined([text("MIG", FAINT), Text().join(marks)]) if board.mig_mode else text(),
-                who if uses else text("free", FAINT),
+                who if uses else text(_vacancy(board, overview), FAINT),
                 alarms[0] if alarms else _climate(board),
             ]
         )
@@ -136,7 +138,8 @@ def by_board(overview: Overview, width: int) -> list[Text]:
 LEVELS_OF_DETAIL: tuple[Callable[[Overview, int], list[Text]], ...] = (
     in_full,
     with_holders_beside,
-    as_grid,
+    functools.partial(as_grid, tile_width=54),
+    functools.partial(as_grid, tile_width=37),
     by_board,
 )
 
@@ -157,11 +160,11 @@ def short_name(device: Gpu) -> str:
     return f"GPU {device.index} {device.profile}".strip()
 
 
-def _tiles(board: Gpu) -> Iterator[Text]:
+def _tiles(board: Gpu, overview: Overview) -> Iterator[Text]:
     for part in board.instances or (board,):
         label = text(f"{part.profile:<8}", FAINT) if part.profile else text()
         if part.profile and not part.holders:
-            yield label + text("     free", FAINT)
+            yield label + text(f"     {_vacancy(part, overview)}", FAINT)
         for use in part.holders:
             mark = cells.grant(use) if use.source == "none" else cells.idleness(use)
             figure = mark or cells.fitted(cells.percent(use.utilization), 4, right=True)
@@ -176,10 +179,14 @@ def _name(device: Gpu, *, long: bool = False) -> Text:
     return text(f"{device.index} ", cells.ACCENT) + text(model if long else brief, "bold")
 
 
-def _vacancy(device: Gpu) -> str:
+def _vacancy(device: Gpu, overview: Overview) -> str:
     if device.mig_mode:
-        return f"MIG, {cells.counted(len(device.instances), 'instance')}"
-    return "" if device.holders else "no holder" if device.utilization else "free"
+        return "MIG mode"
+    if device.holders:
+        return ""
+    if overview.problem("podresources") or any(one.reason != "cpus_not_found" for one in overview.unresolved):
+        return "no known holder"
+    return "no holder" if device.utilization else "free"
 
 
 def _alarm(device: Gpu, overview: Overview) -> Text:

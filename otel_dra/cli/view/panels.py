@@ -13,6 +13,7 @@ from otel_dra.cli.view import cells, gpus
 from otel_dra.cli.view.cells import BAD, FAINT, GOOD, WARN, Column, joined, text
 from otel_dra.model.cpulist import parse_cpu_list
 from otel_dra.service.inspection.overview import Overview, Part, Use
+from otel_dra.service.inspection.recent import HISTORY
 
 _SEVERITIES = {"INFO": ("·", FAINT), "WARN": ("▲", WARN), "ERROR": ("✗", BAD)}
 
@@ -122,9 +123,9 @@ def load_chart(overview: Overview, width: int, height: int) -> list[Text]:
     """The mean utilisation of the boards, oldest on the left."""
     boards = [gpus.board_history(board) for board in overview.gpus]
     means: list[float] = []
-    for age in range(width - 5, 0, -1):
+    for age in range(min((width - 5) // 2, HISTORY), 0, -1):
         known = [busy for history in boards if len(history) >= age and (busy := history[-age]) is not None]
-        means.append(sum(known) / len(known) if known else 0.0)
+        means += [sum(known) / len(known) if known else 0.0] * 2
     lines = []
     for row in reversed(range(height)):
         label = "100%" if row == height - 1 else "0%" if row == 0 else ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from rich.text import Text
@@ -17,6 +17,7 @@ from otel_dra.service.inspection.overview import Overview
 TWO_COLUMNS_FROM = 160
 SMALLEST = (40, 8)
 
+_ROOM_FOR_EVENTS = 7
 _TABS = ("all", "gpus", "cpus", "events", "status")
 _SCROLLS = {"up": -1, "k": -1, "down": 1, "j": 1, "home": -(10**6), "g": -(10**6), "end": 10**6, "G": 10**6}
 _PAGES = {"pageup": -1, "pagedown": 1, " ": 1}
@@ -119,6 +120,13 @@ def unboxed(shown: Sequence[Panel]) -> list[Text]:
     return [line for lines in titled for line in lines]
 
 
+def _first_that_fits(candidates: Iterable[Panel], rows: int, tab: str) -> Panel:
+    for panel in candidates:
+        if height_of([panel]) <= rows:
+            break
+    return clipped(panel, rows - 1, tab)
+
+
 class _Node:
     """The panels of one overview."""
 
@@ -149,29 +157,26 @@ class _Node:
             cpus = clipped(cpus, max(room // 3, room - height_of(top[:1]) - 1, 1), "3")
             top = [clipped(top[0], room - height_of([cpus]) - 1, "2"), cpus]
         spare = rows - height_of([*top, health])
-        top += self._extras(width, spare - 7)
+        top += self._extras(width, spare - _ROOM_FOR_EVENTS)
         return [*top, self._events(rows - height_of([*top, health]) - 1), health]
 
     def two_columns(self, left: int, right: int, rows: int) -> tuple[list[Panel], list[Panel]]:
-        candidates = (self._gpus(draw, left) for draw in gpus.LEVELS_OF_DETAIL)
-        first = [
-            next((p for p in candidates if height_of([p]) <= rows), None) or self._gpus(gpus.by_board, left)
-        ]
-        first = [clipped(first[0], rows - 1, "2")]
-        events_left = rows - height_of(first) >= 9
+        first = [_first_that_fits((self._gpus(draw, left) for draw in gpus.LEVELS_OF_DETAIL), rows, "2")]
+        events_left = rows - height_of(first) >= _ROOM_FOR_EVENTS
         if events_left:
-            first += self._chart(left, min(rows - height_of(first) - 9, 11))
             first.append(self._events(rows - height_of(first) - 1))
 
         health = self._health(right, 6)
-        room = rows - height_of([health]) - (0 if events_left else 7)
-        maps = [self._cpu_panel(draw(right)) for draw in self._cpu_details()]
-        second = [next((p for p in maps if height_of([p]) <= room), clipped(maps[-1], room - 1, "3"))]
-        second += self._namespaces(right, room - height_of(second))
-        if not events_left:
-            second.append(self._events(rows - height_of([*second, health]) - 1))
+        room = rows - (0 if events_left else _ROOM_FOR_EVENTS)
+        maps = (self._cpu_panel(draw(right)) for draw in self._cpu_details())
+        second = [_first_that_fits(maps, room - height_of([health]), "3")]
+        second += self._namespaces(right, room - height_of([*second, health]))
         (status,) = self.tab("status", right)
-        return first, [*second, status if height_of([*second, status]) <= rows else health]
+        last = status if height_of([*second, status]) <= room else health
+        second += self._chart(right, room - height_of([*second, last]))
+        if not events_left:
+            second.append(self._events(rows - height_of([*second, last]) - 1))
+        return first, [*second, last]
 
     def _cpu_details(self) -> tuple[Callable[[int], list[Text]], ...]:
         return self._cpus.in_full, self._cpus.without_holders, self._cpus.by_core
@@ -210,5 +215,5 @@ class _Node:
     def _chart(self, width: int, room: int) -> list[Panel]:
         if room < 5 or not self._whole.gpus:
             return []
-        note = text("the mean of all GPUs, a column for each cycle", FAINT)
+        note = text("the mean of all GPUs, cycle by cycle", FAINT)
         return [Panel("Load", panels.load_chart(self._whole, width, room - 1), note)]

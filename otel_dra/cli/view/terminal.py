@@ -32,7 +32,7 @@ _NAMES = {
     **{f"\x1b[{n}~": name for n, name in ((1, "home"), (4, "end"), (5, "pageup"), (6, "pagedown"))},
     "\x1b": "escape",
 }
-_ASCII = str.maketrans("╭╮╰╯├┤└─│■·…▁▂▃▄▅▆▇█✓✗▲↑↓°", "++++++`-|#.~_.,:-=*#+x!^v ")
+_ASCII = str.maketrans("╭╮╰╯├┤└─│■·…▁▂▃▄▅▆▇█✓✗▲↑↓°•", "++++++`-|#.~_.,:-=*#+x!^v *")
 
 
 def is_interactive() -> bool:
@@ -98,8 +98,8 @@ class _Follower(threading.Thread):
 
     def _follow(self) -> bool:
         try:
-            for self.overview in self._overviews():
-                self._screen.notice = ""
+            for overview in self._overviews():
+                self.overview, self._screen.notice = overview, ""
                 self.wake()
         except AgentGone:
             if self.overview is None:

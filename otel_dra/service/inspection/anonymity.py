@@ -14,7 +14,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from otel_dra.model import gpu_fields, keys
+from otel_dra.model import gpu_fields
 from otel_dra.model.attributes import Items
 from otel_dra.model.catalog.allocation import XID_EVENT
 from otel_dra.service.inspection.recording import RecordedEvent, Recording
@@ -25,6 +25,7 @@ _DEVICE = re.compile(
     rf"(?:MIG-)?(?:GPU-)?(?:{_ID.pattern})(?:(?:/|::|-)[0-9]+)*"
     r"|gpu-(?:vfio-)?[0-9]+(?:-mig-[\w.+-]+)?|nvidia[0-9]+(?:/gi[0-9]+)?(?:/vgpu[0-9]+)?|cpudev[a-z]*[0-9]*"
 )
+_IDENTIFYING_KEYS = re.compile(r"^hw\.(?:id|parent|name)$|serial|uuid")
 _KEPT_KEYS = re.compile(
     r"(?:hw|nvidia|network|error|otel_dra|dra\.cpu)\..*|dra\.numa_node|dra\.driver\.name"
     r"|gpu|modelName|GPU_I_ID|GPU_I_PROFILE|le|quantile"  # Relayed labels.
@@ -98,7 +99,7 @@ class Anonymizer:
 
     def _pairs(self, items: Items) -> Items:
         def kept(key: str) -> bool:
-            return key not in (keys.HW_ID, keys.HW_PARENT) and bool(_KEPT_KEYS.fullmatch(key))
+            return not _IDENTIFYING_KEYS.search(key) and bool(_KEPT_KEYS.fullmatch(key))
 
         return tuple((key, self._walk(value, _KEEP if kept(key) else _DEVICE_ID)) for key, value in items)
 

@@ -5,20 +5,20 @@ from __future__ import annotations
 import gzip
 import io
 import zlib
-from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
 
 from otel_dra import __version__
-from otel_dra.model.errors import ConfigError, StartError
+from otel_dra.model.errors import ConfigError
 from otel_dra.service.inspection.recording import Recording
 
 FORMAT = "otel-dra-capture"
 VERSION = 1
 MAX_CYCLES = 100
-MAX_BYTES = 64 * 2**20
+MAX_BYTES = 32 * 2**20
 """Of the text, so after decompression."""
+_HEADER_ROOM = 256
 
 
 class _Signature(msgspec.Struct):
@@ -34,13 +34,27 @@ class _Header(_Signature):
     """Of all that follows the header. Whoever edits a capture takes it out."""
 
 
-def encode(recordings: Sequence[Recording], *, anonymized: bool = False, compress: bool = False) -> bytes:
-    body = msgspec.json.Encoder().encode_lines(recordings)
-    header = _Header(FORMAT, VERSION, len(recordings), __version__, anonymized, zlib.crc32(body))
-    text = msgspec.json.encode(header) + b"\n" + body
-    if len(text) > MAX_BYTES:
-        raise StartError(f"the capture is over the limit of {MAX_BYTES >> 20} MiB; ask for fewer --cycles")
-    return gzip.compress(text, mtime=0) if compress else text
+class Writer:
+    """Keeps only text, which is a fraction of the values' size: it may share the agent's memory limit."""
+
+    def __init__(self, *, anonymized: bool = False) -> None:
+        self._anonymized = anonymized
+        self._body = bytearray()
+        self.cycles = 0
+
+    def add(self, recording: Recording) -> bool:
+        """False, with nothing added, where the capture is full."""
+        line = msgspec.json.encode(recording) + b"\n"
+        if self.cycles == MAX_CYCLES or len(self._body) + len(line) + _HEADER_ROOM > MAX_BYTES:
+            return False
+        self._body += line
+        self.cycles += 1
+        return True
+
+    def content(self, *, compress: bool = False) -> bytes:
+        header = _Header(FORMAT, VERSION, self.cycles, __version__, self._anonymized, zlib.crc32(self._body))
+        text = msgspec.json.encode(header) + b"\n" + self._body
+        return gzip.compress(text, mtime=0) if compress else text
 
 
 def read(path: Path) -> list[Recording]:

@@ -14,7 +14,7 @@ from otel_dra.model.batch import Event, Severity
 from otel_dra.model.cpus import CpuReading
 from otel_dra.service.agent import Agent
 
-HISTORY = 120
+HISTORY = 60
 """Cycles for which each device's utilisation is kept."""
 MAX_EVENTS = 50
 """Kept of warnings and errors, and as many again of the rest, so that pod churn buries no XID."""

@@ -1,4 +1,4 @@
-"""A cycle's input in a form that JSON can hold. Captures store it by field name, so fields may only be added."""
+"""A cycle's input as JSON can hold it. Captures store it by field name, so fields may only be added."""
 
 from __future__ import annotations
 
@@ -220,5 +220,5 @@ def _catalogue() -> dict[RecordedMetric, Metric]:
 
 @functools.lru_cache(maxsize=4096)
 def _metric(recorded: RecordedMetric) -> Metric:
-    """A metric goes by its identity, so each must come back as one object: the catalogue's, if it is there."""
+    """A metric goes by its identity, so each must come back as one object, best the catalogue's."""
     return _catalogue().get(replace(recorded, description="")) or Metric(**asdict(recorded))

@@ -55,11 +55,14 @@ class ControlServer:
         self._closed = False
 
     def start(self) -> bool:
-        """False, after a warning, where the socket cannot be had. The agent can do without."""
+        """False, after a log line, where the socket cannot be had. The agent can do without."""
         try:
             self._listener = self._listen()
         except OSError as error:
-            log.warning(
+            # A second agent on the same sources is no fault: the commands attach to the first.
+            twin = error.errno == errno.EADDRINUSE and not self._agent.config.service.control.socket
+            log.log(
+                logging.INFO if twin else logging.WARNING,
                 "there is no control socket at %s (%s), so top, explain and capture will not attach to "
                 "this agent; set service.control.socket to another path",
                 self.path,
@@ -105,8 +108,10 @@ class ControlServer:
             for path in directory.glob("agent-*.sock") if by_default else [self.path]:
                 if _is_dead(path):
                     path.unlink(missing_ok=True)
+            if self.path.is_socket():
+                raise OSError(errno.EADDRINUSE, "another agent has it")
             if os.path.lexists(self.path):
-                raise OSError("another agent has it" if self.path.is_socket() else "a file is in the way")
+                raise OSError("a file is in the way")
             listener = socket.socket(socket.AF_UNIX)
             try:
                 listener.bind(str(self.path))

@@ -106,7 +106,9 @@ class _Figures:
         scene, snapshot, reading = self._scene, self._cycle.snapshot, cpu_reading(self._cycle)
         directory = Directory(snapshot)
         accounts = [account for account in self._accounts if not account.device]
-        for (namespace, pod, container), placement in place(accounts, reading, snapshot).items():
+        placements = place(accounts, reading, snapshot).values()
+        for placement in sorted(placements, key=lambda placement: min(placement.assigned)):
+            namespace, pod, container = placement.holder.name
             before = scene.cpus_before
             used = usage_between(placement, before, reading) if before and reading else None
             offered = scene.seconds * len(placement.assigned)

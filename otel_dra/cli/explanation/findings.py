@@ -1,0 +1,277 @@
+"""From the evidence of one cycle to an explanation. This is also its JSON, so fields may only be added."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator, Sequence
+
+from msgspec import Struct
+
+from otel_dra.allocation.values import DEVICE_UNKNOWN, Allocation
+from otel_dra.cli.explanation.verdicts import NOT_WATCHED, OF_SITUATION, OF_STATUS, Outcome
+from otel_dra.model.cpulist import format_cpu_list
+from otel_dra.model.subjects import Device
+from otel_dra.node.api.view import ApiView, Name
+from otel_dra.service.inspection.overview import Use
+from otel_dra.service.inspection.topics import Evidence
+
+# The source whose failure can be behind a status.
+_NEEDS = {"claim_unverified": "api_server", "device_not_found": "nvml", "cpus_not_found": "cdi"}
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    title: str
+    status: str
+    outcome: Outcome
+    steps: Sequence[str]
+    meaning: str
+    remedy: str
+    holder: str = ""
+    claim: str = ""
+    device: str = ""
+    """Its UUID."""
+    cpus: str = ""
+    use: Use | None = None
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    kind: str
+    name: str
+    node: str
+    time: float
+    found: bool
+    findings: Sequence[Finding]
+
+
+class Explainer:
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence, self._overview = evidence, evidence.overview
+        self._snapshot = evidence.snapshot.restore()
+        self._api = self._snapshot.api or ApiView()
+        self._listed = self._snapshot.kubelet.pods if self._snapshot.kubelet else ()
+        self._gpus = {gpu.id: gpu for gpu in self._overview.devices}
+
+    def pod(self, name: Name) -> Explanation:
+        label = "/".join(name)
+        own = [a for a in self._evidence.allocations if a.holder.name[:2] == name]
+        findings = [*self._allocations(own), *self._unlisted_claims(name, own)]
+        findings += [
+            self._without_grant(gpu.id, use)
+            for gpu in self._gpus.values()
+            for use in gpu.holders
+            if use.source == "none" and (use.namespace, use.pod) == name
+        ]
+        listed = {(pod.namespace, pod.name) for pod in self._listed}
+        known = {
+            *listed,
+            *self._api.pods,
+            *((c.namespace, c.pod) for c in self._snapshot.containers.by_id.values()),
+        }
+        if not findings and name not in known:
+            steps = [*self._searched("pod"), *_nearest(label, map("/".join, known))]
+            return self._explanation("pod", label, [_situation("pod_not_here", label, steps)], found=False)
+        if not findings and name in listed:
+            findings = [_situation("no_devices", label, ["podresources lists the pod, with nothing for it"])]
+        elif not findings and self._snapshot.kubelet:
+            spec = self._api.pods.get(name)
+            status = "not_admitted" if spec and not spec.finished else "pod_finished"
+            findings = [_situation(status, label, ["podresources does not list the pod"])]
+        spec = self._api.pods.get(name)
+        may_have_claims = spec is None or any(container.claims for container in spec.containers)
+        return self._explanation("pod", label, findings + self._dra_missing() * may_have_claims)
+
+    def claim(self, name: Name) -> Explanation:
+        label = "/".join(name)
+        own = [a for a in self._evidence.allocations if (a.claim_namespace, a.claim_name) == name]
+        findings = list(self._allocations(own))
+        for pod in self._api.pods:
+            if pod[0] == name[0]:
+                of_pod = [a for a in own if a.holder.name[:2] == pod]
+                findings += [f for f in self._unlisted_claims(pod, of_pod) if f.claim == label]
+        found = bool(findings)
+        if not found:
+            known = (
+                f"{a.claim_namespace}/{a.claim_name}" for a in self._evidence.allocations if a.claim_name
+            )
+            findings = [
+                _situation("claim_not_here", label, [*self._searched("claim"), *_nearest(label, known)])
+            ]
+        return self._explanation("claim", label, findings + self._dra_missing(), found=found)
+
+    def device(self, wanted: str) -> Explanation:
+        """By UUID, by the beginning of one, or by a board's index."""
+        devices = self._evidence.devices
+        fits = [d for d in devices if wanted == d.id or (wanted == str(d.index) and not d.parent)]
+        fits = fits or [d for d in devices if d.id.lower().startswith(wanted.lower())]
+        if len(fits) == 1:
+            family = [d for d in devices if fits[0].id in (d.id, d.parent)]
+            findings = [finding for device in family for finding in self._of_device(device)]
+            free = any(finding.status == "free" for finding in findings) and not self._api.pods_live
+            return self._explanation("device", fits[0].id, findings + self._dra_missing() * free)
+        # A GPU that has fallen off the bus is still held.
+        if held := [a for a in self._evidence.allocations if a.device and a.device.id == wanted]:
+            return self._explanation("device", wanted, list(self._allocations(held)))
+        problem = self._overview.problem("nvml")
+        steps = [f"NVML cannot be read: {problem}" if problem else f"NVML lists {len(devices)} devices"]
+        steps += [f"{len(fits)} UUIDs begin like that"] if fits else _nearest(wanted, (d.id for d in devices))
+        return self._explanation(
+            "device", wanted, [_situation("device_not_here", wanted, steps)], found=False
+        )
+
+    def _explanation(
+        self, kind: str, name: str, findings: list[Finding], *, found: bool = True
+    ) -> Explanation:
+        if self._snapshot.kubelet is None:
+            # Without the kubelet, that something is absent proves nothing.
+            findings = [f for f in findings if f.status not in ("pod_not_here", "claim_not_here", "free")]
+            problem = self._overview.problem("podresources") or "it gave no answer"
+            findings.insert(0, _situation("kubelet_silent", "podresources", [problem]))
+        return Explanation(
+            kind=kind,
+            name=name,
+            node=self._overview.node,
+            time=self._overview.time,
+            found=found,
+            findings=findings,
+        )
+
+    def _allocations(self, allocations: Sequence[Allocation]) -> Iterator[Finding]:
+        # In its individual mode the CPU driver has a device for each CPU, and they all tell the same.
+        groups: dict[tuple[object, ...], list[Allocation]] = {}
+        for a in allocations:
+            groups.setdefault(
+                (a.holder.name, a.claim_name, a.status) if a.kind == "cpu" else a.key, []
+            ).append(a)
+        for first, *rest in groups.values():
+            yield self._allocation(first, len(rest))
+        holders = {str(a.holder) for a in allocations if a.kind == "cpu" and a.status == "holds"}
+        for use in self._overview.cpu_holders:
+            if use.name in holders and use.overlap:
+                steps = [f"it is assigned CPUs {use.cpus}"]
+                steps += [f"by their cgroups, these may run on {use.overlap}: {', '.join(use.intruders)}"]
+                yield _situation("overlap", use.name, steps, holder=use.name, cpus=use.overlap)
+            if use.name in holders and use.drift:
+                steps = [f"it is assigned CPUs {use.cpus}", f"its cgroup differs from that in {use.drift}"]
+                yield _situation("drift", use.name, steps, holder=use.name, cpus=use.drift)
+
+    def _allocation(self, a: Allocation, alike: int) -> Finding:
+        verdict = OF_STATUS[a.status]
+        if a.status == "holds" and not a.device and a.cpus is None:
+            verdict = NOT_WATCHED[a.kind]
+        steps = list(a.steps)
+        if alike:
+            steps.insert(1, f"the claim has {alike} more devices of that driver")
+        if a.device:
+            listed = a.device.id in self._gpus
+            steps.append(
+                _described(a.device) if listed else f"NVML listed {a.device.id} earlier, and does not now"
+            )
+        if (source := _NEEDS.get(a.status)) and (problem := self._overview.problem(source)):
+            steps.append(f"{source} cannot be read: {problem}")
+        gpu = self._gpus.get(a.device.id) if a.device else None
+        uses: Sequence[Use] = gpu.holders if gpu else self._overview.cpu_holders if a.cpus else ()
+        cpus = format_cpu_list(a.cpus or ())
+        what = a.device.id if a.device else f"CPUs {cpus}" if cpus else a.name or a.resource or a.claim_name
+        return Finding(
+            title=f"{a.holder}: {what}",
+            status=a.status,
+            steps=steps,
+            holder=str(a.holder),
+            claim=a.claim_name and f"{a.claim_namespace}/{a.claim_name}",
+            device=a.device.id if a.device else "",
+            cpus=cpus,
+            use=next((use for use in uses if use.name == str(a.holder) and a.status == "holds"), None),
+            **verdict._asdict(),
+        )
+
+    def _of_device(self, device: Device) -> list[Finding]:
+        gpu = self._gpus.get(device.id)
+        findings = list(
+            self._allocations(
+                [a for a in self._evidence.allocations if a.device and a.device.id == device.id]
+            )
+        )
+        if not any(finding.status in ("holds", "claim_unverified") for finding in findings):
+            lost = [a for a in self._evidence.allocations if a.kind == "gpu" and a.status in DEVICE_UNKNOWN]
+            status = "partitioned" if device.mig_mode else "holders_unknown" if lost else "free"
+            steps = [_described(device), *([] if device.mig_mode else ["no container's grant leads to it"])]
+            steps += [f"{a.holder} holds {a.name} ({a.status})" for a in lost if not device.mig_mode]
+            findings.insert(0, _situation(status, device.id, steps, device=device.id))
+        users = gpu.holders if gpu else ()
+        return findings + [self._without_grant(device.id, use) for use in users if use.source == "none"]
+
+    def _without_grant(self, device: str, use: Use) -> Finding:
+        steps = [f"NVML lists a process on {device}"]
+        if use.pod:
+            steps += [f"its cgroup is that of {use.name}", "podresources gives that container no such device"]
+        else:
+            steps += ["its cgroup is no container's"]
+        title, holder = f"{use.name}: {device}", use.name if use.pod else ""
+        return _situation("no_grant", title, steps, holder=holder, device=device, use=use)
+
+    def _unlisted_claims(self, name: Name, own: Sequence[Allocation]) -> Iterator[Finding]:
+        spec = self._api.pods.get(name)
+        wanted = (
+            {use.claim for c in spec.containers for use in c.claims} if spec and not spec.finished else set()
+        )
+        for claim in sorted(wanted - {a.claim_name for a in own}):
+            steps = [f"the API server shows that the pod uses claim {claim}", "podresources does not list it"]
+            yield _situation(
+                "claim_not_listed", f"{'/'.join(name)}: {claim}", steps, claim=f"{name[0]}/{claim}"
+            )
+
+    def _dra_missing(self) -> list[Finding]:
+        if not self._listed or any(c.claims for pod in self._listed for c in pod.containers):
+            return []
+        steps = [f"podresources lists {len(self._listed)} pods, and no claim"]
+        if self._api.pods_live:
+            claiming = sum(any(c.claims and c.running for c in p.containers) for p in self._api.pods.values())
+            if not claiming:
+                return []
+            steps.append(f"the API server shows {claiming} running pods with claims")
+        return [_situation("no_dra_reported", "podresources", steps)]
+
+    def _searched(self, kind: str) -> list[str]:
+        steps = [f"podresources lists {len(self._listed)} pods, and not this {kind}"]
+        return steps + ["the API server does not show it on this node either"] * self._api.pods_live
+
+
+def _situation(
+    status: str,
+    title: str,
+    steps: Sequence[str],
+    *,
+    holder: str = "",
+    claim: str = "",
+    device: str = "",
+    cpus: str = "",
+    use: Use | None = None,
+) -> Finding:
+    outcome, meaning, remedy = OF_SITUATION[status]
+    return Finding(
+        title=title,
+        status=status,
+        outcome=outcome,
+        steps=steps,
+        meaning=meaning,
+        remedy=remedy,
+        holder=holder,
+        claim=claim,
+        device=device,
+        cpus=cpus,
+        use=use,
+    )
+
+
+def _described(device: Device) -> str:
+    what = f"a {device.profile} instance of GPU {device.index}" if device.parent else f"GPU {device.index}"
+    minor = "" if device.minor is None else f", minor {device.minor}"
+    return f"NVML lists {device.id} as {what} ({device.model}{minor})"
+
+
+def _nearest(name: str, known: Iterable[str]) -> list[str]:
+    names = sorted(set(known))
+    # The likeliest slips are a missing suffix and a wrong namespace, which are far apart as text.
+    close = [n for n in names if n.startswith(name) or n.partition("/")[2] == name.rpartition("/")[2]]
+    close = close or difflib.get_close_matches(name[:320], names, n=1, cutoff=0.5)
+    return [f'did you mean "{close[0]}"?'] if close else []

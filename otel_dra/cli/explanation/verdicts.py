@@ -1,0 +1,180 @@
+"""What each outcome means, and what to do about it."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from otel_dra.allocation.values import Status
+
+Outcome = Literal["ok", "note", "failed"]
+
+
+class Verdict(NamedTuple):
+    outcome: Outcome
+    meaning: str
+    remedy: str = ""
+
+
+_GATE = (
+    "Before Kubernetes 1.34, start the kubelet with --feature-gates=KubeletPodResourcesDynamicResources=true."
+)
+_API = (
+    "Let the agent read the API server: set node.api_server.enabled to auto or true, and check its "
+    "grants with `otel-dra doctor`."
+)
+
+OF_STATUS: dict[Status, Verdict] = {
+    "holds": Verdict("ok", "It holds this."),
+    "admin_access": Verdict(
+        "note",
+        "The claim has adminAccess: it watches the device and does not hold it.",
+        "Nothing, for a monitor. A workload needs a claim without adminAccess.",
+    ),
+    "own_pod": Verdict(
+        "note",
+        "This is the agent's own pod, which never holds a device.",
+        "Nothing. If it is not the agent's pod, correct the agent's POD_NAME and POD_NAMESPACE.",
+    ),
+    "not_prepared": Verdict(
+        "note",
+        "The driver has not prepared the claim yet, so nothing is held.",
+        "If this lasts, look for FailedPrepareDynamicResources in `kubectl describe pod`, and read the "
+        "log of the driver's kubelet plugin on this node.",
+    ),
+    "finished": Verdict(
+        "note",
+        "The pod has finished and holds nothing, though the kubelet still lists it.",
+        "Nothing. Its totals are in its dra.allocation.end event and in dra.usage.*.",
+    ),
+    "other_request": Verdict(
+        "note",
+        "The device belongs to a request of the claim that this container does not name.",
+        "Nothing, unless the container should have it: then add the request to its resources.claims.",
+    ),
+    "not_running": Verdict(
+        "note",
+        "Another container runs with this CPU claim, and this one does not run.",
+        "The CPU driver lets one container start with a claim, so give each container its own.",
+    ),
+    "claim_unverified": Verdict(
+        "failed",
+        "Only the API server can tell whether this claim holds the device or just watches it, and it has "
+        "not said. The seconds wait in the ledger.",
+        _API,
+    ),
+    "device_not_found": Verdict(
+        "failed",
+        "It holds a GPU, but NVML lists none that fits, so its use is not measured.",
+        "Compare `nvidia-smi -L` on the node with `otel-dra top`. If only the agent lacks the GPU, check the "
+        "chart's nvml.route with `otel-dra doctor`; if both do, look for XID 79 in the kernel's log.",
+    ),
+    "mig_not_found": Verdict(
+        "failed",
+        "It holds a MIG instance, but nothing says which, so its use is not measured.",
+        "Mount /var/run/cdi and the host's /proc under node.host_root, or set the chart's "
+        "nvml.migMonitor=true so that NVML tells each instance's placement.",
+    ),
+    "unsupported_id": Verdict(
+        "failed",
+        "The device plugin's id does not say which GPU the container got.",
+        "Nothing helps with HAMi. For another plugin, send a bug report with a file from `otel-dra capture`.",
+    ),
+    "cpus_not_found": Verdict(
+        "failed",
+        "It holds CPUs, but no CDI spec says which.",
+        "Mount /var/run/cdi under node.host_root and run as UID 0. The agent's log names a spec that it "
+        "skips as malformed.",
+    ),
+}
+
+NOT_WATCHED = {
+    "gpu": Verdict(
+        "note",
+        "It holds this, but no receiver watches GPUs, so there is only dra.allocation.info.",
+        "Add the nvml receiver to a pipeline.",
+    ),
+    "cpu": Verdict(
+        "note",
+        "It holds this, but no receiver watches CPUs, so there is only dra.allocation.info.",
+        "Add the cpuset receiver to a pipeline.",
+    ),
+    "other": Verdict(
+        "ok", "It holds this. It is neither a GPU nor CPUs, so there is only dra.allocation.info."
+    ),
+}
+
+# These are about something other than one allocation. Their keys are statuses in the JSON too.
+OF_SITUATION = {
+    "kubelet_silent": Verdict(
+        "failed",
+        "The kubelet does not answer. Its last answer stands for containers that still run, and newer "
+        "pods are unseen.",
+        "Check that the kubelet runs and that node.podresources_socket is its socket; `otel-dra doctor` "
+        "tests that.",
+    ),
+    "pod_not_here": Verdict(
+        "failed",
+        "There is no such pod on this node.",
+        "`kubectl get pod -o wide` names its node; ask the agent there.",
+    ),
+    "claim_not_here": Verdict(
+        "failed",
+        "No pod on this node is known to use a claim of that name.",
+        "Give the ResourceClaim's own name, as `kubectl get resourceclaims` prints it, not its template's or "
+        "the pod's name for it, and ask the agent on the pod's node.",
+    ),
+    "device_not_here": Verdict(
+        "failed",
+        "NVML lists no such device on this node.",
+        "`otel-dra top --format json` lists the UUIDs that the agent sees.",
+    ),
+    "not_admitted": Verdict(
+        "note",
+        "The pod belongs to this node, but the kubelet does not list it, so it holds nothing.",
+        "If it should be running, `kubectl describe pod` says what it waits for.",
+    ),
+    "pod_finished": Verdict("note", "The pod has finished, and holds nothing.", OF_STATUS["finished"].remedy),
+    "no_devices": Verdict(
+        "note",
+        "The pod has no claim, no device and no exclusive CPUs.",
+        "To get one, a container names a claim in resources.claims or a resource in resources.limits. "
+        "Exclusive CPUs need a CPU claim, or a Guaranteed pod under the static CPU manager.",
+    ),
+    "claim_not_listed": Verdict(
+        "note",
+        "The pod has a claim that the kubelet does not list, so nothing is held through it.",
+        f"{OF_STATUS['not_prepared'].remedy} {_GATE}",
+    ),
+    "no_dra_reported": Verdict(
+        "note",
+        "The kubelet reports no DRA claim for any pod. If there are claims on this node, only the API "
+        "server can show them.",
+        _GATE,
+    ),
+    "no_grant": Verdict(
+        "note",
+        "It uses the GPU without having been given it. Its busy time and memory are reported with "
+        "dra.allocation.source=none.",
+        "Look for a privileged container, or NVIDIA_VISIBLE_DEVICES in its image or environment. Give it a "
+        "claim or take that access away. For a host process, `nvidia-smi` on the node names it.",
+    ),
+    "free": Verdict("ok", "No one holds it, so its series carry no pod."),
+    "partitioned": Verdict("ok", "It is in MIG mode, so only its instances can be held."),
+    "holders_unknown": Verdict(
+        "failed",
+        "No holder is known, but some allocations on this node name a device that was not found.",
+        "Explain the pods that `otel-dra top` lists as unresolved.",
+    ),
+    "overlap": Verdict(
+        "failed",
+        "These CPUs are not exclusive: another container may run on them.",
+        "A new holder's neighbours are moved within 10 s. If it lasts, check the CPU driver's NRI plugin or "
+        "the kubelet's CPU manager, and whatever else writes cpuset.cpus.",
+    ),
+    "drift": Verdict(
+        "failed",
+        "The container's cgroup does not allow exactly the CPUs that it was given.",
+        "Check that the runtime has NRI on and that the CPU driver runs, and that the static CPU manager "
+        "is not on as well.",
+    ),
+}
