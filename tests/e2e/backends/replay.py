@@ -18,7 +18,7 @@ from tests.support.ports import free_port
 from tests.support.waiting import wait_for
 
 CYCLES_PER_SCRAPE = 3
-"""As with the chart's 30 s. So most scrapes miss the one 0 with which a counter begins."""
+"""At most, as with the chart's 30 s. So a scrape can miss the one 0 with which a counter begins."""
 
 # The second translates names as Mimir does by default.
 ROUTES = {
