@@ -169,8 +169,7 @@ CAUSES: dict[str, Cause] = {
         "{endpoint}={scheme}://{host}:{usual_port}",
     ),
     "wrong_path": _fails(
-        "Give the URL to which /v1/{signal} is added. Or, if the backend does not take {signal}, send it "
-        "only the other signal: in the chart, by exporterSignals.",
+        "Give the URL to which /v1/{signal} is added, and check that the backend takes {signal}.",
         "{endpoint}={scheme}://{host}:{port}/PREFIX",
     ),
     "signal_not_served": _fails(

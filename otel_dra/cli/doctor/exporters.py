@@ -10,6 +10,7 @@ import socket
 from collections.abc import Iterator
 
 from otel_dra.cli.doctor import agent, greeting
+from otel_dra.cli.doctor.causes import CAUSES
 from otel_dra.cli.doctor.examination import Examination
 from otel_dra.cli.doctor.findings import Finding, chart_key, found, passed, skipped, without_advice
 from otel_dra.exporters.otlp.exporter import OtlpExporter
@@ -89,20 +90,33 @@ def _check_otlp(
 ) -> Iterator[Finding]:
     pipelines = exam.config.service.pipelines
     listed = {pipeline.partition("/")[0] for pipeline, parts in pipelines.items() if name in parts.exporters}
+    targets = [
+        resolve(settings, exporter.protocol, s, lambda key, message: None) for s in _SIGNALS if s in listed
+    ]
+    tried: list[tuple[Target, str | None, str]] = []
     failed: set[str] = set()
-    for signal in (signal for signal in _SIGNALS if signal in listed):
-        target = resolve(settings, exporter.protocol, signal, lambda key, message: None)
-        if target.address in failed:  # One failure says it all, and a second would take as long.
-            continue
-        cause, detail = _try(exporter, target, min(target.timeout, exam.timeout))
+    for target in targets:
+        if target.address not in failed:  # One failure says it all, and a second would take as long.
+            cause, detail = _try(exporter, target, min(target.timeout, exam.timeout))
+            tried.append((target, cause, detail))
+            if cause and CAUSES[cause][0] == "failure" and cause not in ("wrong_path", "signal_not_served"):
+                failed.add(target.address)
+    served = {_base(target) for target, cause, _ in tried if cause is None}
+    for target, cause, detail in tried:
         if cause is None:
-            yield passed(f"{target.address} takes {signal}, {'over' if target.secure else 'without'} TLS")
+            yield passed(
+                f"{target.address} takes {target.signal}, {'over' if target.secure else 'without'} TLS"
+            )
             continue
+        if cause == "wrong_path" and _base(target) in served:
+            cause = "signal_not_served"
         blanks = _blanks(name, exporter.protocol, settings, target)
-        finding = found(cause, f"{signal}: {detail}", pod=exam.pod, **blanks)
-        if finding.status == "failure" and cause not in ("wrong_path", "signal_not_served"):
-            failed.add(target.address)
-        yield finding
+        yield found(cause, f"{target.signal}: {detail}", pod=exam.pod, **blanks)
+
+
+def _base(target: Target) -> str:
+    """The URL before the signal's own path, with no scheme, and without the query, which may hold a key."""
+    return target.address + target.path.partition("?")[0].removesuffix(f"/v1/{target.signal}")
 
 
 def _try(exporter: OtlpExporter, target: Target, timeout: float) -> tuple[str | None, str]:
@@ -141,8 +155,6 @@ def _try(exporter: OtlpExporter, target: Target, timeout: float) -> tuple[str | 
 def _blanks(name: str, protocol: Protocol, settings: OtlpSettings, target: Target) -> dict[str, object]:
     key, own = chart_key("exporters", name), f"{target.signal}_endpoint"
     has_own = bool(getattr(settings, own, None))
-    path = target.path.partition("?")[0]  # The query may hold a key.
-    path = path if has_own else path.removesuffix(f"/v1/{target.signal}")
     headers = [*target.header_files, *target.headers]
     return {
         "id": key.removeprefix("config.exporters."),
@@ -152,7 +164,7 @@ def _blanks(name: str, protocol: Protocol, settings: OtlpSettings, target: Targe
         "host": target.address.rpartition(":")[0],
         "port": target.port,
         "address": shlex.quote(target.address),
-        "url": target.address + path,
+        "url": target.address + target.path.partition("?")[0] if has_own else _base(target),
         "usual_port": _USUAL_PORTS[protocol] if target.port != _USUAL_PORTS[protocol] else "PORT",
         "other": "otlp_http" if protocol == "grpc" else "otlp_grpc",
         "signal": target.signal,

@@ -123,5 +123,13 @@ def test_a_backend_that_lacks_one_signal_passes_for_the_other(examine, protocol)
     with ScriptedSink() as sink:
         sink.script.extend([None, reply(404, "UNIMPLEMENTED")])
         outcome = examine(sink.endpoint(protocol))
-    cause = "wrong_path" if protocol == "http" else "signal_not_served"
-    assert [one["cause"] for one in outcome.findings] == [None, cause]
+    assert [one["cause"] for one in outcome.findings] == [None, "signal_not_served"]
+    assert outcome.chart_values("signal_not_served") == [f"exporterSignals.otlp_{protocol}[0]=metrics"]
+
+
+def test_a_path_that_serves_no_signal_is_wrong(examine, protocol):
+    with ScriptedSink() as sink:
+        sink.otherwise = reply(404, "UNIMPLEMENTED")
+        outcome = examine(f"{sink.endpoint(protocol)}/prefix?key=hunter2")
+    assert outcome.causes == {"wrong_path" if protocol == "http" else "signal_not_served"}
+    assert "hunter2" not in outcome.text
