@@ -1,4 +1,7 @@
 # dcgm-exporter's page, with pods and DRA claims. docs/migration.md has every setting.
+node:
+  api_server: {start_jitter: 0s} # or the first page may lack the pods that hold claims
+
 receivers:
   nvml:
 

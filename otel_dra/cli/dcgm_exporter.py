@@ -14,6 +14,8 @@ from otel_dra import __version__
 from otel_dra.cli.dcgm_flags import FLAGS, respell
 from otel_dra.model.errors import ConfigError
 
+log = logging.getLogger("otel_dra")
+
 _ORIGIN = "the config made from the flags"
 
 
@@ -49,7 +51,7 @@ def command(overrides: tuple[str, ...], print_config: bool, **flags: Any) -> Non
     """Run with dcgm-exporter's flags and environment variables, and serve what it would."""
     import yaml
 
-    from otel_dra.cli.dcgm_pipeline import translate
+    from otel_dra.cli.dcgm_pipeline import is_too_often, translate
     from otel_dra.service.config import parse_config, with_override
     from otel_dra.service.logs import configure_logs
     from otel_dra.service.running import run
@@ -62,7 +64,9 @@ def command(overrides: tuple[str, ...], print_config: bool, **flags: Any) -> Non
     config = parse_config(tree, _ORIGIN)
     configure_logs(config.service.telemetry.logs.level, config.service.telemetry.logs.encoding)
     for warning in _warnings(flags):
-        logging.getLogger("otel_dra").warning("%s", warning)
+        log.warning("%s", warning)
+    if is_too_often(flags):
+        log.warning("--collect-interval is in milliseconds, and 100 is the least; reading once a second")
     if print_config:
         click.echo(yaml.safe_dump(config.printable(), sort_keys=False).rstrip())
     else:

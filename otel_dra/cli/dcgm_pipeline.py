@@ -11,12 +11,26 @@ import msgspec
 
 from otel_dra.cli.dcgm_flags import DEFAULT_COUNTERS
 from otel_dra.model.errors import ConfigError, SourceError, StartError
+from otel_dra.service.config import MIN_INTERVAL
 from otel_dra.service.config_defaults import otlp_exporter
 
 SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 # dcgm-exporter's image has these two, and both hold its default counters.
 _BUILT_IN = (DEFAULT_COUNTERS, "/etc/dcgm-exporter/dcp-metrics-included.csv")
+
+# Label keys are ASCII. Python would read a POSIX class as something else, and has no `\z`.
+_CLASSES = {
+    "alpha": "A-Za-z",
+    "alnum": "A-Za-z0-9",
+    "digit": "0-9",
+    "lower": "a-z",
+    "upper": "A-Z",
+    "word": r"\w",
+    "xdigit": "0-9A-Fa-f",
+    "punct": r"_./\-",
+}
+_GO_ONLY = re.compile(rf"\[:({'|'.join(_CLASSES)}):\]|\\Q(.*?)(?:\\E|\Z)|\\.")
 
 
 class _ConfigMap(msgspec.Struct):
@@ -30,7 +44,8 @@ def translate(flags: Mapping[str, Any], environment: Mapping[str, str]) -> dict[
     labels = kubernetes and flags["kubernetes_enable_pod_labels"]
     uid = kubernetes and flags["kubernetes_enable_pod_uid"]
     lists = flags["kubernetes_pod_label_allowlist_regex"]
-    patterns = [part.strip() for text in lists for part in text.split(",") if part.strip()] or [".*"]
+    parts = (part.strip() for text in lists for part in text.split(","))
+    patterns = [_GO_ONLY.sub(_in_python, part) for part in parts if part] or [".*"]
     receivers = ["nvml", *(["agent"] if flags["enable_exporter_metrics"] else [])]
     exporters: dict[str, Any] = {
         "prometheus": {"endpoint": flags["address"], "web_config_file": flags["web_config_file"] or None}
@@ -61,15 +76,19 @@ def translate(flags: Mapping[str, Any], environment: Mapping[str, str]) -> dict[
     return {
         "node": {
             "podresources_socket": flags["pod_resources_kubelet_socket"],
-            # Without these flags, dcgm-exporter's service account has no rights at all.
-            "api_server": {"enabled": "auto" if dra or labels or uid else "false"},
+            "api_server": {
+                # Without these flags, dcgm-exporter's service account has no rights at all.
+                "enabled": "auto" if dra or labels or uid else "false",
+                # A first reading that came before the claims would be served, with no pods, for an interval.
+                "start_jitter": "0s",
+            },
             "pod_labels": _label_keys(patterns) if labels else [],
         },
         "receivers": dict.fromkeys(receivers),
         "processors": {"dcgm": processor},
         "exporters": exporters,
         "service": {
-            "interval": f"{flags['collect_interval']}ms",
+            "interval": "1s" if is_too_often(flags) else f"{flags['collect_interval']}ms",
             "telemetry": {
                 "logs": {"level": "debug" if flags["debug"] else "info", "encoding": flags["log_format"]}
             },
@@ -78,6 +97,19 @@ def translate(flags: Mapping[str, Any], environment: Mapping[str, str]) -> dict[
             },
         },
     }
+
+
+def is_too_often(flags: Mapping[str, Any]) -> bool:
+    """dcgm-exporter takes a few milliseconds, and published set-ups give it that, meaning seconds."""
+    return bool(0 < flags["collect_interval"] < MIN_INTERVAL * 1000)
+
+
+def _in_python(match: re.Match[str]) -> str:
+    if match[1]:
+        return _CLASSES[match[1]]
+    if match[2] is not None:
+        return re.escape(match[2])
+    return r"\Z" if match[0] == r"\z" else match[0]
 
 
 def _wants_push(environment: Mapping[str, str]) -> bool:

@@ -2,6 +2,7 @@ import base64
 import contextlib
 import json
 import os
+import re
 import signal
 import ssl
 import subprocess
@@ -21,7 +22,7 @@ from otel_dra.model.errors import ConfigError, StartError
 from otel_dra.net.server import HttpServer, Response
 from otel_dra.service import logs
 from otel_dra.service.agent import Agent
-from otel_dra.service.config import load_config
+from otel_dra.service.config import load_config, parse_config
 from otel_dra.simulator.node import SimulatedNode
 from otel_dra.simulator.scenario import from_plain
 from tests.support.agent import OTEL_DRA, ROOT, otel_dra
@@ -96,6 +97,29 @@ def test_variables_are_translated():
     assert (dcgm["counters_file"], dcgm["devices"], dcgm["xid_window"]) == (None, "g:0,1", "1m")
     assert (dcgm["dra"], dcgm["hostname"], dcgm["hpc_jobs"]["directory"]) == (True, True, "/jobs")
     assert (node["podresources_socket"], node["pod_labels"]) == ("/kubelet.sock", ["app", "example.com/team"])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "picked"),
+    [
+        ("^[[:alpha:]]+$", ["app"]),
+        ("[^[:lower:][:punct:]]", ["a1b"]),
+        (r"^a.b\z", ["a1b", "a.b"]),
+        (r"\Qa.b\E", ["a.b", "a.b/c"]),
+        (r"\\z", []),
+    ],
+)
+def test_a_pattern_picks_the_labels_that_it_would_in_go(pattern, picked):
+    flags = ("-k", "--kubernetes-enable-pod-labels", "--kubernetes-pod-label-allowlist-regex", pattern)
+    (translated,) = config(*flags)["processors"]["dcgm"]["pod_labels"]
+    translated = translated.replace("$$", "$")
+    assert [key for key in ("app", "a1b", "a.b", "a.b/c") if re.search(translated, key)] == picked
+
+
+def test_an_interval_of_a_few_milliseconds_becomes_a_second_with_a_warning(caplog):
+    assert (config("-c", "100")["service"]["interval"], caplog.messages) == ("100ms", [])
+    assert config(DCGM_EXPORTER_INTERVAL="3")["service"]["interval"] == "1s"
+    assert "once a second" in caplog.text
 
 
 def test_a_loose_pattern_or_none_asks_for_all_pod_labels():
@@ -181,6 +205,24 @@ def test_a_web_config_that_cannot_be_read_stops_the_command(tmp_path):
     )
     assert (result.returncode, "Traceback" in result.stderr) == (2, False)
     assert "cannot read" in result.stderr
+
+
+def test_the_first_page_already_names_a_claims_pod():
+    claim = {"name": "single-gpu", "gpus": [{"gpu": 0}]}
+    pod = {"namespace": "ml", "name": "pod1", "claims": [claim], "containers": [{"claims": ["single-gpu"]}]}
+    with SimulatedNode(from_plain({"gpus": [{"minor": 0}], "pods": [pod]}), api=True) as node:
+        settings = (
+            f"receivers.nvml.library={node.library}",
+            f"node.host_root={node.host_root}",
+            f"node.podresources_socket={node.socket}",
+            f"node.api_server.kubeconfig={node.api.kubeconfig}",
+        )
+        flags = ("-k", "--kubernetes-enable-dra", "-a", "127.0.0.1:0", *(f"--set={s}" for s in settings))
+        with Agent(parse_config(config(*flags, NODE_NAME="node-a"))) as agent:
+            agent.cycle(timeout=60)
+            agent.flush()
+            page = get(agent.exporters["prometheus"].port).body.decode()
+    assert [row.labels.get("pod") for row in rows(page)["DCGM_FI_DEV_FB_USED"]] == ["pod1"]
 
 
 def test_the_command_serves_a_claims_pod_behind_a_password_and_reloads_with_no_empty_page(tmp_path):
