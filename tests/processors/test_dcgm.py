@@ -150,6 +150,11 @@ def test_aliases_label_rows_and_types_are_served_as_written(cycles):
     assert types(page(processor(*counters, dialect="4.8.3"), cycles)) == {"dcgm_gpu_utilization": "untyped"}
 
 
+def test_a_label_row_spells_a_fraction_with_six_decimals(cycles):
+    limit = "DCGM_FI_DEV_POWER_MGMT_LIMIT"
+    assert rows(page(processor(USED, f"{limit}, label\n"), cycles))[USED][0].labels[limit] == "700.000000"
+
+
 def test_the_old_namespace_and_the_other_label_switches(cycles):
     dcgm = processor(
         USED, old_namespace=True, hostname=False, replace_blanks_in_model_name=True, pod_uid=True

@@ -81,7 +81,7 @@ class CounterSet:
         labels: dict[str, Source] = {}
         for name, kind, description, line in counters:
             if name not in SOURCES:
-                self._say(name, line, f"NVML cannot supply {name}; to have it, {RELAY_REMEDY}")
+                self._say(name, line, f"the nvml receiver cannot supply {name}; to have it, {RELAY_REMEDY}")
             if kind == "label":
                 labels[name] = source_of(name)
             elif name in families:

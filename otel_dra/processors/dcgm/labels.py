@@ -24,6 +24,7 @@ _RESERVED = DEVICE_LABELS | (
     | {"dra_claim_name", "dra_claim_namespace", "dra_device_name", "dra_driver_name", "dra_pool_name"}
     | {"dra_mig_device_uuid", "dra_mig_profile", "hpc_job", "err_code", "err_msg", "xid", "clock_event"}
     | {"window_size_in_ms", "peer_gpu", "link_status", "health_watch", "health_error_code"}
+    | {"health_error_severity", "health_error_category"}
 )
 _IN_LAST_RUN = ("err_code", "err_msg")
 

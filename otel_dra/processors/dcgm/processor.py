@@ -159,7 +159,10 @@ class DcgmProcessor:
 
     def _label_value(self, entity: Entity, source: Source) -> str:
         value = entity.values.get(source.key, "")
-        return value if isinstance(value, str) else str(self._convert(value, source))
+        if isinstance(value, str):
+            return value
+        number = source.unit.convert(value)
+        return str(number) if source.unit.whole else f"{number:f}"  # A label is matched as text.
 
     def _convert(self, value: float, source: Source) -> float:
         value = source.unit.convert(value)
