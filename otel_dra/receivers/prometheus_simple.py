@@ -6,6 +6,7 @@ import fnmatch
 import functools
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from otel_dra.model.attributes import MAX_VALUE_LENGTH, Attributes
 from otel_dra.model.batch import Histogram, Point
@@ -32,6 +33,7 @@ _HOLDER_LABEL = re.compile(r"(pod_)?namespace|(pod|container)(_name)?|pod_uid|vg
 _SERIES_LABELS = frozenset(
     {"le", "quantile", "xid", "err_code", "err_msg", "clock_event", "window_size_in_ms", "nvlink"}
     | {"health_watch", "health_error_code", "peer_gpu", "link_status"}
+    | {"health_error_severity", "health_error_category"}
 )
 _DEVICE_LABEL = re.compile(r"gpu|UUID|uuid|pci_bus_id|device|modelName|GPU_I_\w+|[Hh]ostname|DCGM_FI_\w+")
 # Prometheus would turn these into the agent's own attributes, or refuse the page.
@@ -66,6 +68,15 @@ class PrometheusSimpleSettings(Settings, frozen=True):
         return scheme + self.endpoint + ("" if has_path else self.metrics_path)
 
 
+class _Series(NamedTuple):
+    attributes: Attributes
+    device: Device | None
+    is_copy: bool
+    """Whether it is one pod's copy of a device's series."""
+    identity: frozenset[tuple[str, str]]
+    """The labels that are kept and those of its holder, in any order."""
+
+
 class PrometheusSimpleReceiver:
     """Relays a Prometheus endpoint; series with a GPU's UUID become points about that device."""
 
@@ -87,7 +98,7 @@ class PrometheusSimpleReceiver:
         self._wanted = functools.lru_cache(maxsize=4096)(self._is_wanted)
         # Only what the last page had is kept, so that a churning page leaks nothing.
         self._metrics: dict[tuple[str, PrometheusType, Instrument], Metric] = {}
-        self._series: dict[Labels, tuple[Attributes, Device | None, bool]] = {}
+        self._series: dict[Labels, _Series] = {}
 
     def read(self, snapshot: Snapshot) -> Readings:
         page = self._scraper.scrape(snapshot.deadline or None, self._wanted)
@@ -111,19 +122,19 @@ class PrometheusSimpleReceiver:
         series, self._series = self._series, {}
         points: dict[tuple[Metric, Attributes], Point] = {}
         for family in page.families.values():
-            seen: set[tuple[str, Labels]] = set()
+            seen: set[tuple[str, frozenset[tuple[str, str]]]] = set()
             for name, labels, value, time in _values(page, family):
-                if (name, labels) in seen:
-                    page.reject(f"a series of {name} that is there twice")
+                known = self._series.get(labels) or series.get(labels) or _identify(labels)
+                attributes, device, is_copy, identity = self._series[labels] = known
+                if (name, identity) in seen:
+                    page.reject(f"a series of {name} that is there twice, or differs only in a pod's labels")
                     continue
-                seen.add((name, labels))
+                seen.add((name, identity))
                 kind = name, family.type, _instrument(family, name)
                 metric = self._metrics.get(kind) or metrics.get(kind)
                 if metric is None:
                     metric = Metric(name, kind[2], "", family.help[:MAX_VALUE_LENGTH], verbatim=family.type)
                 self._metrics[kind] = metric
-                known = self._series.get(labels) or series.get(labels) or _identify(labels)
-                attributes, device, is_copy = self._series[labels] = known
                 # Beside its per-pod shares, dcgm-exporter keeps a row with no pod for the whole device.
                 if not is_copy or (metric, attributes) not in points:
                     time = time if self._config.honor_timestamps else 0
@@ -164,12 +175,11 @@ def _instrument(family: Family, name: str) -> Instrument:
     return "counter" if family.type == "counter" and name.endswith("_total") else "gauge"
 
 
-def _identify(labels: Labels) -> tuple[Attributes, Device | None, bool]:
-    """A series' attributes, the device that it is about, and whether it is one pod's copy."""
+def _identify(labels: Labels) -> _Series:
     values = {name: value[:MAX_VALUE_LENGTH] for name, value in labels if value}
     device = _device(values)
-    is_copy = device is not None and any(map(_HOLDER_LABEL.fullmatch, values))
-    if is_copy and any(name.upper().startswith("DCGM_") or name == "modelName" for name in values):
+    holder = [pair for pair in values.items() if device and _HOLDER_LABEL.fullmatch(pair[0])]
+    if holder and any(name.upper().startswith("DCGM_") or name == "modelName" for name in values):
         # Pod labels have no prefix, so they can be told only by what they are not.
         values = {n: v for n, v in values.items() if n in _SERIES_LABELS or _DEVICE_LABEL.fullmatch(n)}
     elif device:
@@ -183,7 +193,8 @@ def _identify(labels: Labels) -> tuple[Attributes, Device | None, bool]:
         )
         for n, v in values.items()
     ]
-    return Attributes.ordered(dict(pairs).items()), device, is_copy
+    attributes = Attributes.ordered(dict(pairs).items())
+    return _Series(attributes, device, bool(holder), frozenset((*attributes.items, *holder)))
 
 
 def _device(labels: dict[str, str]) -> Device | None:

@@ -128,6 +128,27 @@ def test_per_pod_copies_become_one_point_with_the_whole_devices_value():
     assert relay.discarded("malformed") == 0
 
 
+def test_a_held_gpus_health_verdict_keeps_its_labels():
+    verdict = 'health_error_category="NONE",health_error_severity="NONE",health_watch="PCIE"'
+    with Target(f'health{{{GPU},{verdict},pod="a"}} 0') as target:
+        assert Relay(target).page().endswith(f"health{{{GPU},{verdict}}} 0\n")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ('a="1",b="2"', 'b="2",a="1"'),
+        ('a="1"', 'a="1",b=""'),
+        (f'{GPU},lane="0",pod="a"', f'{GPU},lane="1",pod="a"'),
+    ],
+)
+def test_a_series_that_would_repeat_another_is_left_out_and_counted(first, second):
+    with Target(f"x{{{first}}} 1\nx{{{second}}} 2\n") as target:
+        relay = Relay(target)
+        assert [point.value for point in relay.read().points] == [1]
+    assert relay.discarded("malformed") == 1
+
+
 def test_a_relayed_label_cannot_pose_as_an_identity_attribute():
     with Target('a{UUID="GPU-a",k8s_pod_name="victim",__name__="b"} 1') as target:
         (point,) = Relay(target).read().points
