@@ -87,8 +87,12 @@ class UsageReader:
         near = []
         parsed: dict[bytes, tuple[frozenset[int], bool]] = {}  # Most containers have the shared pool's list.
         for container, path in containers.items():
-            file = f"{cpuset}/{path}/{layout.effective}"
-            text = self._read(file)
+            text = None
+            if "/crio-" in path:
+                # crun puts the processes in a child, and its older releases narrow only that.
+                text = self._read(file := f"{cpuset}/{path}/container/{layout.effective}", optional=True)
+            if text is None:
+                text = self._read(file := f"{cpuset}/{path}/{layout.effective}")
             if text is None:
                 continue
             if text not in parsed:

@@ -65,6 +65,15 @@ def test_pause_containers_and_ended_containers_raise_none():
         assert (node.value("dra.allocation.cpu.overlap"), node.violations()) == (0, [])
 
 
+def test_a_runtime_that_narrows_only_the_scopes_child_raises_none():
+    with CpuNode(VICTIM, plain("bystander"), cgroups="v2-systemd-crun") as node:
+        for pod in ("victim", "bystander"):
+            (node.cgroup(pod) / "cpuset.cpus.effective").write_text("0-15\n")
+        node.run(3)
+        assert (node.value("dra.allocation.cpu.overlap"), node.violations()) == (0, [])
+        assert node.seconds().get("idle")
+
+
 def test_a_holder_that_has_not_started_is_not_wronged():
     pod = plain("victim", cpus="2-3")
     pod["containers"].insert(0, {"name": "setup", "role": "init", "effective_cpus": "2-3"})
