@@ -12,7 +12,6 @@ from rich.style import Style
 
 from otel_dra.cli.demonstration.stage import Stage
 from otel_dra.cli.view.screen import Screen
-from otel_dra.service.inspection.summary import summarize
 
 COLUMNS, ROWS = 124, 45
 CELL, LINE, PADDING = 8.4, 18, 12
@@ -95,7 +94,7 @@ def main():
         del os.environ[name]  # The picture's data goes to the demo's own sink and nowhere else.
     with Stage([0.0, *[10.0] * 67], ["service.interval=10s"]) as stage:
         stage.finish(60)
-        lines = Screen("demo").draw(summarize(stage.scene), COLUMNS, ROWS)
+        lines = Screen("demo").draw(stage.overview(), COLUMNS, ROWS)
     path = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).with_name("top.svg")
     path.write_text(svg(lines, COLUMNS), encoding="utf-8")
 

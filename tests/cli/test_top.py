@@ -75,6 +75,9 @@ def test_it_attaches_to_the_agent_and_outlasts_its_restart(agent):
         terminal.press("q")
         assert terminal.wait() == 0
     assert "read directly" in invoke("top", "--config", agent.config_file, "--local").stdout
+    # With no config named any agent will do, and with another config this one will not.
+    assert "from the agent" in invoke("top").stdout
+    assert "read directly" in invoke("top", "--config", agent.config_file, "--set", "node.name=b").stdout
     assert agent.stop() == 0
 
 

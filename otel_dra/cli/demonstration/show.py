@@ -17,7 +17,6 @@ from otel_dra.cli.view.cells import FAINT, text
 from otel_dra.cli.view.frames import Panel
 from otel_dra.cli.view.screen import Screen, unboxed
 from otel_dra.model.errors import StartError
-from otel_dra.service.inspection.summary import summarize
 from otel_dra.service.running import ONCE_TIMEOUT
 
 REPRINT_AFTER = 10.0
@@ -26,7 +25,7 @@ REPRINT_AFTER = 10.0
 def once(stage: Stage, form: str) -> None:
     served = f"/metrics was served at {stage.metrics_url} while it ran" if stage.metrics_url else ""
     stage.finish(ONCE_TIMEOUT)
-    overview = summarize(stage.scene)
+    overview = stage.overview()
     if form == "json":
         arrived = take_arrivals(stage.sink) if stage.sink else None
         click.echo(terminal.as_json({"overview": overview, "arrived": arrived}))
@@ -43,13 +42,13 @@ def live(stage: Stage) -> None:
         return [*_arrived(stage, width), _more(stage)]
 
     screen = Screen(stage.metrics_url or "demo", more_tabs={"sink": sink_tab})
-    terminal.watch(screen, lambda: map(summarize, stage.scenes()))
+    terminal.watch(screen, stage.overviews)
 
 
 def piped(stage: Stage) -> None:
-    terminal.print_lines([*Screen("demo").plain(summarize(stage.scene)), *unboxed([_more(stage)])])
+    terminal.print_lines([*Screen("demo").plain(stage.overview()), *unboxed([_more(stage)])])
     due = 0.0
-    for _ in stage.scenes():
+    for _ in stage.overviews():
         if stage.sink and time.monotonic() >= due:
             stage.wait_for_delivery()
             terminal.print_lines(unboxed(_arrived(stage, cells.UNLIMITED)))

@@ -20,9 +20,11 @@ from otel_dra.service.agent import Agent
 from otel_dra.service.config import Config, load_config
 from otel_dra.service.config_defaults import otlp_exporter
 from otel_dra.service.inspection import capture_file
+from otel_dra.service.inspection.overview import Overview
 from otel_dra.service.inspection.recent import Recent, Scene
 from otel_dra.service.inspection.replay import ReplayAgent
 from otel_dra.service.inspection.server import ControlServer
+from otel_dra.service.inspection.summary import summarize
 from otel_dra.service.running import ONCE_TIMEOUT
 from otel_dra.simulator.node import SimulatedNode
 from otel_dra.simulator.sink import Sink
@@ -88,15 +90,21 @@ class Stage:
         settings: Any = self.agent.config.components["exporters"]["prometheus"]
         return f"http://{settings.endpoint.rpartition(':')[0] or '127.0.0.1'}:{exporter.port}/metrics"
 
-    def scenes(self) -> Iterator[Scene]:
+    def overview(self) -> Overview:
+        overview = summarize(self.scene)
+        return (
+            replace(overview, interval_seconds=self._recordings[0].interval) if self._recordings else overview
+        )
+
+    def overviews(self) -> Iterator[Overview]:
         """The last so far, and then one for each interval of real time. A capture has no more."""
-        yield self.scene
+        yield self.overview()
         while self._node and not self._stopping.wait(self.agent.config.service.interval):
             with self._cycling:
                 if self._stopping.is_set():
                     return
                 self._cycle(max(time.time() - self._node.time_ns() / 1e9, 0.1))
-            yield self.scene
+            yield self.overview()
 
     def wait_for_delivery(self) -> None:
         """Until the last cycle is at the sink, or it is plain that the config sends it elsewhere."""
