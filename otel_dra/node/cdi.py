@@ -99,6 +99,10 @@ class CpuSpecs:
         self._files: dict[str, tuple[object, Spec, frozenset[str]]] = {}
         self._kinds_logged: set[str] = set()
 
+    @property
+    def unreadable(self) -> list[str]:
+        return [name for name, (version, _, _) in self._files.items() if version is None]
+
     def scan(self) -> Claims:
         try:
             names, self.exists = os.listdir(self.directory), True

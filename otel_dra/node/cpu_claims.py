@@ -12,17 +12,20 @@ from pathlib import Path
 from msgspec import Struct
 
 from otel_dra.model.batch import Histogram
+from otel_dra.model.errors import SourceError
 from otel_dra.model.telemetry import Telemetry
 from otel_dra.node.cdi import Claims, CpuSpecs
 from otel_dra.node.inotify import REMOVED, WRITTEN, Inotify
 
 SIZE_BOUNDS = tuple(float(2**power) for power in range(11))
 
+_SINGLE_FILE = "dra.cpu.json"
 _CLAIM_FILE = re.compile(r"dra\.k8s\.io-cpu_claim-(.+)\.json")
 
 
 class Observed(Struct, frozen=True):
     claims: Claims
+    """One whose spec has been spoilt keeps its last CPUs, as it is not known to have ended."""
     directory_exists: bool
     prepared: int
     """Claims seen to appear. Those that were there at the start are not among them."""
@@ -39,7 +42,7 @@ class ClaimWatch:
         self._inotify: Inotify | None = None
         self._thread: threading.Thread | None = None
         self._closing = False
-        self._known: set[str] | None = None
+        self._known: Claims | None = None
         self._prepared = self._unprepared = self._cpus = 0
         self._buckets = [0] * (len(SIZE_BOUNDS) + 1)
 
@@ -72,9 +75,15 @@ class ClaimWatch:
                 self._catch_up(self._inotify)
             # The scan makes the present state right whatever inotify missed.
             self._specs.scan()
-            self._tally()
+            claims = self._tally()
+            if not claims and any(
+                name == _SINGLE_FILE or _CLAIM_FILE.fullmatch(name) for name in self._specs.unreadable
+            ):
+                raise SourceError(
+                    f"the CPU driver's specs in {self._specs.directory} cannot be read; run as UID 0"
+                )
             sizes = Histogram(SIZE_BOUNDS, tuple(self._buckets), self._cpus)
-            return Observed(self._specs.claims, self._specs.exists, self._prepared, self._unprepared, sizes)
+            return Observed(claims, self._specs.exists, self._prepared, self._unprepared, sizes)
 
     def _follow(self, inotify: Inotify) -> None:
         while not self._closing:
@@ -100,16 +109,18 @@ class ClaimWatch:
         self._unprepared += missed
         self._tally()
 
-    def _tally(self) -> None:
-        claims, known = self._specs.claims, self._known or set()
-        new = claims.keys() - known
+    def _tally(self) -> Claims:
+        claims, known = self._specs.claims, self._known or {}
+        new = claims.keys() - known.keys()
         for uid in new:
             self._buckets[bisect.bisect_left(SIZE_BOUNDS, len(claims[uid]))] += 1
             self._cpus += len(claims[uid])
-        ended = known.difference(claims, self._specs.in_doubt)
+        ended = known.keys() - claims.keys() - self._specs.in_doubt
         self._prepared += 0 if self._known is None else len(new)
         self._unprepared += len(ended)
-        self._known = (known | new) - ended
+        present = {uid: cpus for uid, cpus in {**known, **claims}.items() if uid not in ended}
+        self._known = known if present == known else present
+        return self._known
 
     def _cannot_watch(self, error: OSError) -> None:
         self._telemetry.warn(

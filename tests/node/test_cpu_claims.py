@@ -57,9 +57,13 @@ def test_a_spec_that_is_rewritten_or_spoilt_for_a_while_is_one_claim(tmp_path, w
     path = write_claim(tmp_path, "a", "1")
     assert counts(watch) == (1, 0, 1)
     path.write_text("{")
-    assert counts(watch) == (1, 0, 0)
+    assert counts(watch) == (1, 0, 1)
     write_claim(tmp_path, "a", "1")
     assert counts(watch) == (1, 0, 1)
+    path.write_text("{")
+    watch.read()
+    path.unlink()
+    assert counts(watch) == (1, 1, 0)
 
 
 def test_a_directory_that_comes_late_is_watched(tmp_path, watch):

@@ -1,4 +1,5 @@
 import contextlib
+import errno
 import shutil
 import threading
 
@@ -10,6 +11,7 @@ from otel_dra.model.batch import Histogram
 from otel_dra.model.cpus import CpuReading
 from otel_dra.model.errors import ConfigError
 from otel_dra.net.server import HttpServer, Response
+from otel_dra.node import cdi
 from otel_dra.node.api.view import ApiView, Claim, ClaimUse, ContainerSpec, Pod, Pool, Result, SliceDevice
 from otel_dra.node.podresources import ListedContainer, ListedPod, PodResources
 from otel_dra.receivers.cpuset import CpusetReceiver, relay
@@ -143,6 +145,24 @@ def test_a_missing_mount_of_the_cdi_directory_is_not_zero_claims():
         node.cycle()
         assert totals(node) == [None] * 5
         assert "mount it" in node.telemetry.sources["cdi"].problem
+
+
+def test_specs_that_the_agent_may_not_read_are_not_zero_claims(monkeypatch):
+    def refuse(path, _):
+        raise PermissionError(errno.EACCES, "Permission denied", path)
+
+    monkeypatch.setattr(cdi, "_read", refuse)
+    with CpuNode(claiming("a", "1"), config={"reserved_cpus": ""}) as node:
+        assert totals(node) == [None] * 5
+        assert "UID 0" in node.telemetry.sources["cdi"].problem
+
+
+def test_a_spoilt_spec_frees_no_cpus_and_its_holder_is_still_measured():
+    with CpuNode(claiming("a", "1-2", cpu_load=1), config={"reserved_cpus": ""}) as node:
+        (spec,) = node.cdi.iterdir()
+        spec.write_text("{")
+        node.run(2)
+        assert (totals(node), node.seconds()) == ([2, 14, 0, 1, 14], {"busy": 40})
 
 
 def test_a_reading_survives_a_capture():
