@@ -67,7 +67,9 @@ CAUSES: dict[str, Cause] = {
     "nvml_released": _warns("When the work on the GPUs is done, let it resume.", run=("{resume}",)),
     "gpus_hidden": _warns("Let NVIDIA's runtime add every GPU.", *_RUNTIME, "env.NVIDIA_VISIBLE_DEVICES=all"),
     "gpu_unhealthy": _warns("Drain the node and reset the GPU.", run=("nvidia-smi --gpu-reset -i {index}",)),
-    "no_host_pids": _warns("Share the host's PID namespace and its /proc.", "hostPID=true"),
+    "no_host_pids": _warns(
+        "Share the host's PID namespace. Nothing helps where the node is itself a container.", "hostPID=true"
+    ),
     # The kubelet
     "kubelet_no_socket": _fails(
         "Give the chart the kubelet's --root-dir. Without the chart, set node.podresources_socket.",

@@ -96,6 +96,6 @@ class Examination:
             with contextlib.suppress(StartError):
                 if next(client.follow(path, OVERVIEW, self.timeout)).problem("nvml") == RELEASED:
                     return True
-                asked = True
+                asked = self.config.service.control.enabled  # Or the answer was another agent's.
         # An agent that cannot be asked has a child for as long as it uses NVML.
         return not asked and self.agent is not None and not self.agent.has_children()
