@@ -48,9 +48,9 @@ class ProcessTree:
         return seconds * 1000
 
     def wakeups(self):
-        """By thread, how often it has gone to sleep."""
+        """By thread id and name, how often it has gone to sleep."""
         return {
-            _field("Pid", status): _field("voluntary_ctxt_switches", status)
+            (_field("Pid", status), status.split()[1]): _field("voluntary_ctxt_switches", status)
             for pid in self.pids()
             for status in _each_thread(pid, "status")
         }

@@ -13,7 +13,7 @@ TEN_TIMES = 11
 FIRST_EXPORT_SECONDS = 2
 HELP_SECONDS = 0.2
 # The last two budgets are words. These figures stand for them.
-IDLE_WAKEUPS = 1.0
+IDLE_WAKEUPS = 0.2
 SCRAPE_MS = 1.0
 
 NODES = {
@@ -60,8 +60,15 @@ def _verdicts(results):
         times = large.cycle / usual.cycle
         yield "CPU on ten times the node", f"{times:.1f} times", f"{TEN_TIMES} times", times <= TEN_TIMES
     if one := results.get("default"):
-        measured = f"{one.idle_cpu:.2f} ms and {one.idle_wakeups:.1f} wake-ups a second"
-        yield "Between cycles", measured, "no polling", one.idle_wakeups <= IDLE_WAKEUPS
+        own = one.idle_wakeups - one.idle_grpc_wakeups
+        yield (
+            "Between cycles, the agent's threads",
+            f"{own:.1f} wake-ups a second",
+            "no polling",
+            own <= IDLE_WAKEUPS,
+        )
+        measured = f"{one.idle_wakeups:.1f} wake-ups and {one.idle_cpu:.2f} ms a second"
+        yield "Between cycles, with gRPC's threads", measured, "no polling", one.idle_wakeups <= IDLE_WAKEUPS
     if one := results.get("reference"):
         plain, first, later = (one.scrapes[name] for name in ("plain", "first gzip", "later gzip"))
         measured = f"{plain:.2f} ms; gzipped {first:.2f} ms, then {later:.2f} ms"
@@ -78,7 +85,7 @@ def _verdicts(results):
 def _growth(churn):
     growth = churn.memory[1].alone - churn.memory[0].alone
     # A short run can show that the budget is missed, but not that it is met.
-    if_within = churn.cycles >= GROWTH_CYCLES or None
+    if_within = churn.pods >= GROWTH_CYCLES or None
     yield (
         f"Growth over {churn.cycles:,} cycles with {churn.pods:,} new pods, after {churn.warm_up:,}",
         f"{growth:+.2f} MiB",

@@ -47,6 +47,11 @@ class CycleSink(Sink):
                 self.starts += sum(event.name == "dra.allocation.start" for event in decode_logs(body))
             self.arrived.notify_all()
 
+    def wait_for_start(self, number):
+        with self.arrived:
+            if not self.arrived.wait_for(lambda: self.starts >= number, PATIENCE):
+                raise BenchError("the agent did not report a new pod")
+
     def last_whole_cycle(self):
         """Its points. A cycle can take several requests, so this is the one before the newest."""
         with self.arrived:
@@ -100,6 +105,8 @@ class Stand:
             self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
             self.sink = stack.enter_context(CycleSink())
             self.node = stack.enter_context(SimulatedNode(self.scenario, stepped=True, api=self.api))
+            if self.api:
+                self.node.api.waits_for_readers = False  # That would end the watches at each change.
             self._pid_file = stack.enter_context(open(self.directory / "pid", "wb", buffering=0))
             self._pid_file.write(struct.pack("I", self._processes[0][0]))
             self.environment = self._stub_settings()

@@ -17,6 +17,7 @@ from tests.support.agent import OTEL_DRA
 WARM_UP = 3
 """The first cycle has no rates, and the second encodes them for the first time."""
 CHURN_INTERVAL = 0.1
+GRPC_THREADS = ("grpc", "event_engine", "lifeguard")
 SCRAPES = {"first gzip": "gzip", "later gzip": "gzip", "plain": "identity"}
 
 
@@ -32,9 +33,10 @@ class Steady:
     baseline_memory: Memory | None = None
     scrapes: dict[str, float] = field(default_factory=dict)
     idle_cpu: float = 0.0
-    """In a second."""
+    """In a second, as the next two are."""
     idle_wakeups: float = 0.0
-    """In a second."""
+    idle_grpc_wakeups: float = 0.0
+    """Those of them that are in the gRPC library's own threads."""
 
 
 @dataclass
@@ -86,7 +88,8 @@ def steady(scenario, library, *, interval, cycles, api, baseline=False):
         (first, before), (last, after) = marks[0], marks[-1]
         result.cycle = (after - before - cycles * sum(result.scrapes.values())) / (last - first)
         if idle:
-            result.idle_cpu, result.idle_wakeups = map(statistics.mean, zip(*idle, strict=True))
+            means = map(statistics.mean, zip(*idle, strict=True))
+            result.idle_cpu, result.idle_wakeups, result.idle_grpc_wakeups = means
         result.memory = stand.tree.memory()
         if baseline:
             result.baseline = (its_tree.cpu_ms() - its_cpu) / cycles
@@ -101,14 +104,20 @@ def steady(scenario, library, *, interval, cycles, api, baseline=False):
 
 
 def churn(library, *, cycles, warm_up, progress=lambda text: None):
-    """After each export, one GPU passes to a new pod, with a new claim and a new process."""
+    """One GPU passes to a new pod, with a new claim and a new process, as soon as the last is reported.
+
+    That is once a cycle, unless the machine is so busy that the change runs into the next cycle.
+    """
     scenario = reference_node(jobs=warm_up + cycles, every=CHURN_INTERVAL)
     with Stand(scenario, library, interval=CHURN_INTERVAL, api=True) as stand:
         tree, samples, marks = stand.tree, [], []
         stand.advance(CHURN_INTERVAL / 2)  # So that no rounding puts two pods in one step.
-        for number in range(1, warm_up + cycles + 1):
+        for _ in range(WARM_UP):
             stand.next_cycle()
+        for number in range(1, warm_up + cycles + 1):
+            reported = stand.sink.starts
             stand.advance(CHURN_INTERVAL)
+            stand.sink.wait_for_start(reported + 1)
             if number % 10 == 0:
                 stand.metrics.get()
                 stand.probe()
@@ -119,8 +128,6 @@ def churn(library, *, cycles, warm_up, progress=lambda text: None):
                 progress(f"pod {number}: {tree.memory().anonymous:.1f} MiB private")
         check_sources(stand, stand.sink.last_whole_cycle())
     ran, pods, cpu = (after - before for before, after in zip(*marks, strict=True))
-    if pods < 0.9 * cycles:
-        raise BenchError(f"the agent reported {pods} of {cycles} new pods")
     return Churn(ran, warm_up, pods, cpu / ran, *zip(*samples, strict=True))
 
 
@@ -154,8 +161,9 @@ def cost(tree, call, *arguments):
 def _idle(tree, seconds):
     cpu, before = tree.cpu_ms(), tree.wakeups()
     time.sleep(seconds)
-    woken = sum(count - before.get(thread, 0) for thread, count in tree.wakeups().items())
-    return (tree.cpu_ms() - cpu) / seconds, woken / seconds
+    woken = {thread: count - before.get(thread, 0) for thread, count in tree.wakeups().items()}
+    in_grpc = sum(count for (_, name), count in woken.items() if name.startswith(GRPC_THREADS))
+    return (tree.cpu_ms() - cpu) / seconds, sum(woken.values()) / seconds, in_grpc / seconds
 
 
 def _at_rest(stand):
