@@ -54,11 +54,12 @@ def split_time(
 
     # A cgroup has one figure for all of its claims. It is spread by where tasks were seen to run.
     allowed = [own & placement.effective for own in cpus]
-    busy = _spread(
-        used + remainder.busy,
-        [sum(spent[cpu].tasks for cpu in own) for own in allowed],
-        [len(own) * seconds for own in allowed],
-    )
+    ran = [sum(spent[cpu].tasks for cpu in own) for own in allowed]
+    if placement.intruders:  # What it did not run itself most likely ran where another container may.
+        overlap = frozenset[int]().union(*set(placement.intruders.values()))
+        exposed = [sum(spent[cpu].tasks for cpu in own & overlap) for own in allowed]
+        ran = _less(ran, _spread(max(sum(ran) - used, 0.0), exposed, exposed))
+    busy = _spread(used + remainder.busy, ran, [len(own) * seconds for own in allowed])
     remainder.busy = min(used + remainder.busy - sum(busy), tolerance)
     room = _less(room, busy)
     # On most kernels a task's usage includes the interrupts that it suffered, so those are busy time.

@@ -60,6 +60,15 @@ def test_a_containers_usage_is_spread_over_its_claims():
         assert node.by(CPU + "drift", "claim") == {"a-0": 0, "a-1": 0}
 
 
+def test_an_intruders_time_goes_to_the_claim_on_which_it_may_run():
+    with CpuNode(
+        claiming("a", "2-3", "4", cpu_load=0.25), plain("b", effective_cpus="2-3", cpu_load=1)
+    ) as node:
+        node.run()
+        assert node.seconds(claim="a-0") == {"busy": 5, "foreign": 10, "idle": 5}
+        assert node.seconds(claim="a-1") == {"busy": 2.5, "idle": 7.5}
+
+
 def test_a_claim_that_is_missing_from_the_cgroup_drifts_and_idles():
     with CpuNode(claiming("a", "1", "2-4", cpu_load=0.25, effective_cpus="1")) as node:
         node.run()
