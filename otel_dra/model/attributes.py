@@ -56,14 +56,15 @@ class Attributes:
         """The union, in which `other` wins. It is remembered for as long as both sets live."""
         if not other.items:
             return self
-        if self._unions is None:
-            self._unions = WeakKeyDictionary()
-        union = self._unions.get(other)
+        # The right side keeps it, since that is most often one of a few sets, such as the node's.
+        if other._unions is None:
+            other._unions = WeakKeyDictionary()
+        union = other._unions.get(self)
         if union is None:
             pairs = {pair[0]: pair for pair in (*self.items, *other.items)}
             union = Attributes.ordered(sorted(pairs.values()))
             if union is not other and union is not self:  # The entry would keep itself alive.
-                self._unions[other] = union
+                other._unions[self] = union
         return union
 
     def get(self, key: str) -> str | None:
