@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROTOS := $(shell find otel_dra tests -name '*.proto')
 
-.PHONY: demo test lint e2e test-gpu bench lock protos metrics-page manifest picture
+.PHONY: demo test lint e2e test-gpu bench lock protos metrics-page manifest dashboards picture
 
 demo: $(VENV)/.runtime
 	$(BIN)/otel-dra demo $(ARGS)
@@ -42,6 +42,9 @@ metrics-page: $(VENV)/.runtime
 
 manifest:
 	deploy/render-manifest
+
+dashboards: $(VENV)/.dev
+	$(BIN)/python deploy/grafana/render.py
 
 picture: $(VENV)/.dev
 	$(BIN)/python docs/make_picture.py

@@ -8,10 +8,12 @@ import pytest
 from otel_dra.simulator.scenario import from_plain
 from tests.e2e.backends.replay import replayed
 
-SECONDS = 4800
+SECONDS = 5700
+INTERVAL = 10
 # Each has its own range of lengths and loads, so that time booked to the wrong one does not cancel out.
 NAMESPACES = {
-    "tests": ((5, 20), (0.1, 0.5)),
+    "blinks": ((5, 20), (0.1, 0.5)),  # Some of these come and go between two cycles.
+    "tests": ((10, 20), (0.1, 0.5)),
     "batch": ((10, 45), (0.4, 0.8)),
     "sweeps": ((20, 60), (0.7, 1.0)),
 }
@@ -43,9 +45,12 @@ def jobs():
 SCENARIO = from_plain({"gpus": [{"minor": minor} for minor in range(8)], "pods": list(jobs())})
 
 
-def truth(busy):
+SEEN = [pod for pod in SCENARIO.pods if pod.start // INTERVAL < pod.end // INTERVAL]
+
+
+def truth(busy, pods=SCENARIO.pods):
     seconds = Counter()
-    for pod in SCENARIO.pods:
+    for pod in pods:
         load = pod.containers[0].processes[0].load
         seconds[pod.namespace] += load.busy_seconds(pod.start, pod.end) if busy else pod.end - pod.start
     return dict(seconds)
@@ -53,7 +58,7 @@ def truth(busy):
 
 @pytest.fixture(scope="module")
 def recordings(tmp_path_factory):
-    assert len(SCENARIO.pods) > 1000
+    assert sum(pod.namespace != "blinks" for pod in SCENARIO.pods) > 1000
     with replayed(SCENARIO, SECONDS, tmp_path_factory.mktemp("jobs"), ("push", "scrape")) as recordings:
         yield recordings
 
@@ -72,16 +77,13 @@ def errors(measured, true):
     return {name: f"{measured[name] / true[name] - 1:+.2%}" for name in true}
 
 
-def test_busy_time_is_within_two_percent_for_each_namespace(recording):
-    busy = billed(recording, "busy")
-    print(f"busy time of {len(SCENARIO.pods)} jobs:", errors(busy, truth(busy=True)))
-    assert busy == pytest.approx(truth(busy=True), rel=0.02)
-
-
-def test_held_time_is_within_two_percent_for_each_namespace(recording):
-    held = billed(recording, ".+")
-    print(f"held time of {len(SCENARIO.pods)} jobs:", errors(held, truth(busy=False)))
-    assert held == pytest.approx(truth(busy=False), rel=0.02)
+@pytest.mark.parametrize(("states", "busy"), [("busy", True), (".+", False)], ids=["busy", "held"])
+def test_jobs_of_an_interval_or_more_are_within_two_percent_and_shorter_ones_may_go_unbilled(
+    recording, states, busy
+):
+    measured, true = billed(recording, states), truth(busy)
+    print(f"{len(SCENARIO.pods)} jobs, {len(SCENARIO.pods) - len(SEEN)} unseen:", errors(measured, true))
+    assert measured == pytest.approx({**true, "blinks": truth(busy, SEEN)["blinks"]}, rel=0.02)
 
 
 def test_all_series_add_up_to_the_time_watched(recording):

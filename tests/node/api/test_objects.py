@@ -205,5 +205,6 @@ def test_a_damaged_object_is_read_or_refused_with_an_api_error(kind, data):
 
 
 def test_a_star_allows_every_label():
-    raw = json.dumps({"metadata": {"name": "a", "labels": {"team": "a", "customer": "b"}}}).encode()
-    assert parse_pod(raw, {"*"}).pod.labels == {"team": "a", "customer": "b"}
+    item = copy.deepcopy(PODS["pod1"])
+    item["metadata"]["labels"] = {"team": "a", "customer": "b"}
+    assert parse_pod(encoded(item), {"*"}).pod.labels == {"team": "a", "customer": "b"}
