@@ -46,7 +46,10 @@ class Account:
     """In the interval that is being booked."""
     presence: float = 1.0
     """The fraction of that interval for which it held, which is an estimate unless it stays."""
+    only_watched: bool = False
+    """It has left because the API server said that it holds nothing."""
     id: str = ""
+    """Empty until its start event, which waits while it is in doubt."""
     start: int = 0
     adopted: bool = False
     """It was there before the agent looked."""
@@ -59,6 +62,10 @@ class Account:
     @property
     def holder(self) -> Holder:
         return self.allocations[0].holder
+
+    @property
+    def in_doubt(self) -> bool:
+        return bool(self.allocations) and self.allocations[0].status == "claim_unverified"
 
     @property
     def cpus(self) -> frozenset[int]:

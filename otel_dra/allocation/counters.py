@@ -13,6 +13,9 @@ USAGE_LIFETIME = 24 * 3600.0
 """Seconds for which a `dra.usage.*` series outlives its last holder."""
 MAX_RESTING = 2000
 """How many series may outlive their holders at once. Beyond that, those unused for longest end early."""
+RESUMES_WITHIN = 330.0
+"""Seconds for which any ended series goes on from its value if it returns: longer than /metrics shows it."""
+MAX_RESUMABLE = 256
 
 
 @dataclass(slots=True)
@@ -28,19 +31,25 @@ class Counter:
 class Counters:
     def __init__(self) -> None:
         self.series: dict[tuple[Metric, Attributes], Counter] = {}
+        self._ended: dict[tuple[Metric, Attributes], tuple[Counter, float]] = {}
+        self._elapsed = 0.0
         self.now = 0
 
     def add(self, metric: Metric, attributes: Attributes, amount: float) -> None:
         """Adds, and keeps the series alive for this cycle, even with an amount of 0."""
         counter = self.series.get((metric, attributes))
         if counter is None:
-            # Just before its first point, since a start equal to the time means an unknown origin.
-            counter = self.series[metric, attributes] = Counter(self.now - 1_000_000)
+            counter, ended = self._ended.pop((metric, attributes), (None, 0.0))
+            if counter is None or self._elapsed - ended > RESUMES_WITHIN:
+                # Just before its first point, since a start equal to the time means an unknown origin.
+                counter = Counter(self.now - 1_000_000)
+            self.series[metric, attributes] = counter
         counter.value += amount
         counter.used = True
 
     def report(self, seconds: float) -> list[Point]:
         """Closes the cycle. A new series shows 0 now and its value next time, so that no rise is missed."""
+        self._elapsed += seconds
         resting = []
         for key, counter in list(self.series.items()):
             counter.resting = 0.0 if counter.used else counter.resting + seconds
@@ -48,8 +57,10 @@ class Counters:
                 if key[0].name.startswith(USAGE_PREFIX) and counter.resting < USAGE_LIFETIME:
                     resting.append(key)
                 else:
-                    del self.series[key]
+                    self._ended[key] = self.series.pop(key), self._elapsed
             counter.used = False
+        for key in list(self._ended)[:-MAX_RESUMABLE]:
+            del self._ended[key]
         if len(resting) > MAX_RESTING:
             for key in sorted(resting, key=lambda key: self.series[key].resting)[MAX_RESTING:]:
                 del self.series[key]

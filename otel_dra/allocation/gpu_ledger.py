@@ -12,7 +12,7 @@ from otel_dra.allocation.gpu_users import Use, Users
 from otel_dra.allocation.interval import Interval
 from otel_dra.allocation.inventory import Inventory
 from otel_dra.allocation.split import Parts, split, split_busy
-from otel_dra.allocation.waiting import Waiting
+from otel_dra.allocation.waiting import Contest, Waiting
 from otel_dra.model.batch import Point
 from otel_dra.model.catalog import allocation as catalog
 from otel_dra.model.readings import GpuReading
@@ -48,18 +48,17 @@ class GpuLedger:
         holders: dict[str, list[Account]] = {}
         present = dict(inventory.by_id)
         for account in interval.accounts:
-            if account.device:
+            if account.device and not account.only_watched:
                 holders.setdefault(account.device.id, []).append(account)
                 if not account.device.parent:  # A board that NVML no longer lists is still held.
                     present.setdefault(account.device.id, account.device)
-        self.waiting.update(interval)
 
         boards: dict[str, list[Device]] = {}
         for device in {**self._last, **present}.values():
             boards.setdefault(device.board, []).append(device)
         for board, devices in boards.items():
             seconds: Amounts = {}
-            for device, span, weight in self._weights(interval, devices, present):
+            for device, span, weight in self._weights(interval, devices, present, holders):
                 reading = readings.get(device.id) or GpuReading(device)
                 here = holders.get(device.id, [])
                 whole = interval.seconds * span * weight
@@ -78,16 +77,21 @@ class GpuLedger:
         self.meters = {board: meter for board, meter in self.meters.items() if board in boards}
 
     def _weights(
-        self, interval: Interval, devices: Sequence[Device], present: Mapping[str, Device]
+        self,
+        interval: Interval,
+        devices: Sequence[Device],
+        present: Mapping[str, Device],
+        holders: Mapping[str, list[Account]],
     ) -> Iterator[tuple[Device, float, float]]:
         """Each of a board's devices, with the part of the interval and the part of the board that it had."""
         board = next((device for device in devices if not device.parent), None)
         instances = [device for device in devices if device.parent]
-        # An instance that came or went did so at an unknown moment, which is taken to be the middle.
-        spans = [
-            1.0 if not interval.watched or (d.id in present and d.id in self._last) else 0.5
-            for d in instances
-        ]
+        spans = []
+        for device in instances:
+            # One that came or went is taken to have done so with its holder, or else in the middle.
+            edges = [account.presence for account in holders.get(device.id, ()) if account.phase != "stays"]
+            throughout = not interval.watched or (device.id in present and device.id in self._last)
+            spans.append(1.0 if throughout else max(edges, default=0.5))
         partitioned = sum(span * device.slices for device, span in zip(instances, spans, strict=True))
         slices = max((board.slices if board else 0) or 7, partitioned)
         for device, span in zip(instances, spans, strict=True):
@@ -99,20 +103,10 @@ class GpuLedger:
         self, interval: Interval, reading: GpuReading, holders: list[Account], span: float, whole: float
     ) -> Parts:
         device = reading.device
-        if span < 1:  # A holder that came or went with its instance had it for all of that time.
+        if span < 1:  # Its holders had it for all of the time that it was there.
             for account in holders:
                 account.presence = 1.0
-        payers = holders
-        contest = self.waiting.contest(device)
-        if contest:
-            payers = [contest.rest]
-        use = self._users.sort(
-            interval,
-            device,
-            reading.processes or (),
-            [] if contest else holders,
-            contest.account_of if contest else None,
-        )
+        use = self._users.sort(interval, device, reading.processes or (), holders)
 
         used = None
         if reading.busy is not None and interval.watched and not device.mig_mode:
@@ -121,28 +115,34 @@ class GpuLedger:
             blind = reading.processes and all(process.utilization is None for process in reading.processes)
             if blind and len(use.processes) == 1 and not use.unplaced:
                 by_process = dict.fromkeys(use.processes, 1.0)  # MIG lists processes, but not their use.
-            used = split_busy(min(max(reading.busy, 0.0), 1.0), payers, by_process, unplaced)
+            used = split_busy(min(max(reading.busy, 0.0), 1.0), holders, by_process, unplaced)
 
         if interval.watched:
-            parts = split(payers, used, "unknown" if self._may_be_held(interval, device) else "free")
+            parts = split(holders, used, "unknown" if self._may_be_held(interval, device) else "free")
         else:
-            survivors = [account for account in payers if account.phase == "stays"]
+            survivors = [account for account in holders if account.phase == "stays"]
             parts = {(account, "unknown"): 1 / len(survivors) for account in survivors}
         for payer in (*holders, *use.processes, None):  # Every account has its series, if only at 0.
             parts.setdefault((payer, "busy"), 0.0)
 
-        if contest:
-            contest.rest.notes["held"] = contest.rest.notes.get("held", 0.0) + whole
-        else:
-            for account in holders:
-                book_reserved(interval, account, whole * account.presence)
-            self._report(interval, reading, holders, use, used)
-        return parts
+        # Busy time without an owner may be any of the holders', unless it is known to be a stranger's.
+        blurred = bool(used and used.get(None)) and (bool(use.unplaced) or None not in use.processes)
+        self._report(interval, reading, holders, use, used, blurred)
+        contest = self.waiting.contest(device, holders)
+        for account in holders:
+            held = whole * account.presence
+            if contest:
+                contest.held[account] = contest.held.get(account, 0.0) + held
+            else:
+                book_reserved(interval, account, held, interval.resolution.holding.get(device.id, []))
+            account.presence *= span
+        return _withheld(parts, contest, blurred) if contest else parts
 
     def _may_be_held(self, interval: Interval, device: Device) -> bool:
-        if not self._kubelet_has_answered:
+        unresolved = interval.resolution.unresolved
+        if not self._kubelet_has_answered or unresolved["unsupported_id"]:
             return True
-        if not device.parent or not interval.resolution.unresolved["mig_not_found"]:
+        if not (unresolved["mig_not_found"] and (device.parent or device.mig_mode)):
             return False
         names = (
             parse_mig_name(a.name) for a in interval.resolution.allocations if a.status == "mig_not_found"
@@ -156,13 +156,14 @@ class GpuLedger:
         holders: list[Account],
         use: Use,
         used: Mapping[Account | None, float] | None,
+        blurred: bool,
     ) -> None:
         present = [account for account in holders if account.phase != "left"]
         others = [account for account in use.processes if account and account not in holders]
-        # Busy time without an owner may be any of the holders', so their own figures are then unknown.
         unowned = used.get(None, 0.0) if used else 0.0
-        blurred = unowned > 0 and (bool(use.unplaced) or None not in use.processes)
         for account in (*present, *others):
+            if account.in_doubt:
+                continue
             memory = _memory(reading, use, account, sole=present == [account])
             if memory is not None:
                 interval.gauges.append(Point(catalog.GPU_MEMORY_USAGE, memory, account.attributes))
@@ -220,6 +221,21 @@ class GpuLedger:
             account = Account(("unheld", device.id), device.attributes, billed_as(device), device)
             self._unheld[device.id] = account
         return account
+
+
+def _withheld(parts: Parts, contest: Contest, blurred: bool) -> Parts:
+    """The same parts, with those that depend on the verdict going to the contest's tallies."""
+    withheld: Parts = {}
+    for (payer, state), part in parts.items():
+        if payer is not None:
+            withheld[contest.doubted.get(payer, payer), state] = part
+        else:
+            withheld[contest.unplaced if blurred and state == "busy" else None, state] = part
+    for account in contest.doubted:
+        if account.id:  # Its series stay, and do not begin again when the doubt is over.
+            withheld[account, "busy"] = 0.0
+    withheld.setdefault((None, "busy"), 0.0)
+    return withheld
 
 
 def _memory(reading: GpuReading, use: Use, account: Account, *, sole: bool) -> int | None:

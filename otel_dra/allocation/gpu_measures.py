@@ -17,13 +17,14 @@ def states_of(account: Account) -> tuple[str, ...]:
     return _STATES.get(account.key[0], ("busy", "idle", "unknown"))
 
 
-def book_reserved(interval: Interval, account: Account, seconds: float) -> None:
-    """Books whole-GPU seconds held, multiplied by the share granted. With an unknown share, nothing."""
-    if account.phase != "left" and account.device:
-        holding = interval.resolution.holding.get(account.device.id, [])
-        shares = [_share(allocation, holding) for allocation in account.allocations if allocation in holding]
-        if shares and None not in shares:
-            account.notes["share"] = min(sum(share or 0 for share in shares), 1.0)
+def book_reserved(interval: Interval, account: Account, seconds: float, holding: list[Allocation]) -> None:
+    """Books whole-GPU seconds held, multiplied by the share granted. With an unknown share, nothing.
+
+    `holding` is what held the device beside it. An account that is not there keeps its last share.
+    """
+    shares = [_share(allocation, holding) for allocation in account.allocations if allocation in holding]
+    if shares and None not in shares:
+        account.notes["share"] = min(sum(share or 0 for share in shares), 1.0)
     if "share" in account.notes:
         reserved = seconds * account.notes["share"]
         account.totals["gpu.reserved_time"] = account.totals.get("gpu.reserved_time", 0.0) + reserved

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from otel_dra.allocation.accounts import Account, Key, billed_as
+from otel_dra.allocation.accounts import Account, billed_as
 from otel_dra.allocation.holders import add_detail
 from otel_dra.allocation.interval import Interval
 from otel_dra.allocation.values import UNRESOLVED, Holder, same_uid
@@ -18,95 +18,108 @@ _NO_GRANT = Attributes.of({keys.SOURCE: "none"})
 
 
 class Use(NamedTuple):
-    """A device's processes, by account. None stands for known containers that can be given no account."""
+    """A device's processes, by account. None stands for containers that are no holder and have no name."""
 
     processes: dict[Account | None, list[Process]]
     unplaced: list[Process]
     """These may be anyone's, and so a sole holder's."""
 
 
+class _User(NamedTuple):
+    holder: Holder | None
+    """None for the host."""
+    ungranted: bool
+    account: Account
+
+
 class Users:
-    """Remembers each user without a grant for as long as it has a process on the device."""
+    """Remembers each user that is no holder for as long as it has a process on the device."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, str], tuple[Holder | None, Account]] = {}
-        self._seen: dict[tuple[str, str], tuple[Holder | None, Account]] = {}
+        self._known: dict[tuple[str, str], _User] = {}
+        self._seen: dict[tuple[str, str], _User] = {}
+        self._were_nameless: set[str] = set()
+        self._nameless: set[str] = set()
         self._api: object = None
 
     def end_cycle(self, interval: Interval) -> None:
         self._known, self._seen, self._api = self._seen, {}, interval.snapshot.api
+        self._were_nameless, self._nameless = self._nameless, set()
 
     def sort(
-        self,
-        interval: Interval,
-        device: Device,
-        processes: Sequence[Process],
-        holders: Sequence[Account],
-        waiting: Callable[[Key], Account | None] | None = None,
+        self, interval: Interval, device: Device, processes: Sequence[Process], holders: Sequence[Account]
     ) -> Use:
-        """`waiting` gives the account in which the time of an unverified holder waits."""
         use = Use({}, [])
-        by_id = {account.holder.container_id: account for account in holders if account.allocations}
+        by_id = {account.holder.container_id: account for account in holders}
         for process in processes:
-            account = by_id.get(process.container_id) if process.container_id else None
-            if process.on_host:
-                account = self._without_grant(device, "", None)
-            elif account is None:
-                user = self._user(interval, device, process.container_id)
-                if user is None and not (process.container_id and by_id and "" not in by_id):
-                    use.unplaced.append(process)
-                    continue
-                if user is not None:
-                    account = _of_holder(user, holders) or (waiting(user.name) if waiting else None)
-                    if account is None and self._has_no_grant(interval, device, user):
-                        account = self._without_grant(device, process.container_id, user)
-            use.processes.setdefault(account, []).append(process)
+            container_id = process.container_id
+            account = by_id.get(container_id) if container_id else None
+            if account is None and container_id and (user := self._name(interval, device, container_id)):
+                account = _of_holder(user, holders) or self._account(interval, device, container_id, user)
+            elif account is None and (process.on_host or self._is_outside_pods(interval, container_id)):
+                account = self._account(interval, device, "", None)
+            if account or (container_id and by_id and "" not in by_id):
+                use.processes.setdefault(account, []).append(process)
+            else:
+                use.unplaced.append(process)
         return use
 
-    def _user(self, interval: Interval, device: Device, container_id: str) -> Holder | None:
-        old = self._known.get((device.id, container_id), (None,))[0]
-        if not container_id or (old and interval.snapshot.api is self._api):
+    def _name(self, interval: Interval, device: Device, container_id: str) -> Holder | None:
+        known = self._known.get((device.id, container_id))
+        old = known.holder if known else None
+        if old and interval.snapshot.api is self._api:
             return old
         new = interval.directory.user(container_id, interval.snapshot)
         return add_detail(old, new) if old and new else old or new
 
-    def _has_no_grant(self, interval: Interval, device: Device, user: Holder) -> bool:
-        """Only the kubelet can show that, and only for a container that it lists."""
-        if any(
+    def _is_outside_pods(self, interval: Interval, container_id: str) -> bool:
+        """As is a plain Docker container. It takes two cycles, for a pod may have started within this one."""
+        cgroups = interval.snapshot.containers.cgroups
+        if not container_id or cgroups is None or container_id in cgroups:
+            return False
+        self._nameless.add(container_id)
+        return container_id in self._were_nameless
+
+    def _account(
+        self, interval: Interval, device: Device, container_id: str, holder: Holder | None
+    ) -> Account:
+        key = (device.id, container_id)
+        user = self._seen.get(key) or self._known.get(key)
+        ungranted = bool(user and user.ungranted) or holder is None or _has_no_grant(interval, holder)
+        if user is None or user.holder is not holder or user.ungranted != ungranted:
+            # The cgroup proves who used the device. Where a grant is possible, its source is left out.
+            attributes = device.attributes | (holder.attributes if holder else EMPTY)
+            attributes = attributes | _NO_GRANT if ungranted else attributes
+            billed = (holder.billed if holder else EMPTY) | billed_as(device)
+            # A restarted container has another id but the same series, so it must share the account.
+            accounts = (other.account for other in (*self._seen.values(), *self._known.values()))
+            same = next((account for account in accounts if account.attributes is attributes), None)
+            user = _User(holder, ungranted, same or Account(("use", *key), attributes, billed, device))
+        self._seen[key] = user
+        return user.account
+
+
+def _has_no_grant(interval: Interval, user: Holder) -> bool:
+    """Only the kubelet can show that, and only for a container that it lists, so for no init container."""
+    kubelet = interval.snapshot.kubelet
+    return (
+        kubelet is not None
+        and not any(
             a.status in UNRESOLVED and a.kind == "gpu" and a.holder.name == user.name
             for a in interval.resolution.allocations
-        ):
-            return False
-        if (device.id, user.container_id) in self._known:
-            return True
-        kubelet = interval.snapshot.kubelet
-        return kubelet is not None and any(
+        )
+        and any(
             container.name == user.container
             for pod in kubelet.pods
             if (pod.namespace, pod.name) == (user.namespace, user.pod)
             for container in pod.containers
         )
-
-    def _without_grant(self, device: Device, container_id: str, user: Holder | None) -> Account:
-        key = (device.id, container_id)
-        known = self._seen.get(key) or self._known.get(key)
-        if known is None or known[0] is not user:
-            attributes = device.attributes | (user.attributes if user else EMPTY) | _NO_GRANT
-            billed = (user.billed if user else EMPTY) | billed_as(device)
-            # A restarted container has another id but the same series, so it must share the account.
-            same = (account for _, account in self._seen.values() if account.attributes is attributes)
-            known = (user, next(same, None) or Account(("use", *key), attributes, billed, device))
-        self._seen[key] = known
-        return known[1]
+    )
 
 
 def _of_holder(user: Holder, holders: Sequence[Account]) -> Account | None:
     """By name, for a container that has been restarted and so has another id."""
     for account in holders:
-        if (
-            account.allocations
-            and account.holder.name == user.name
-            and same_uid(account.holder.pod_uid, user.pod_uid)
-        ):
+        if account.holder.name == user.name and same_uid(account.holder.pod_uid, user.pod_uid):
             return account
     return None

@@ -101,13 +101,13 @@ class Grants:
                         found += self._of_claim(holder, entry, spec.claims, "the API server shows")
 
         # A device stays reserved for the pod when no container has it, as after an init container.
-        taken = {(a.claim_name, a.name) for a in (*listed, *found) if a.status != "other_request"}
         whole_pod = self.directory.holder(name, pod.uid, "")
+        taken = {(a.claim_name, a.name) for a in (*listed, *found) if a.status != "other_request"}
         for entry in claims.values():
             rest = tuple(
                 d for d in entry.devices if (entry.name, d.name) not in taken and d.driver != CPU_DRIVER
             )
-            if rest and (entry.name, "") not in taken:
+            if rest and (entry.name, "") not in taken:  # An unprepared claim has no device name.
                 found += self._of_claim(whole_pod, replace(entry, devices=rest), None, "the pod alone has")
         return found
 

@@ -18,14 +18,17 @@ class History:
         self._ended: deque[_Stay] = deque(maxlen=_REMEMBERED)
 
     def close(self, account: Account, seen_gone: int) -> None:
-        if account.device:
+        if account.device and not (account.in_doubt or account.only_watched):
             self._ended.append(_stay(account, seen_gone))
 
     def holders(self, device: Device, moment: int, accounts: Iterable[Account]) -> tuple[Allocation, ...]:
         """A board's holders include those of its instances."""
         stays = [
             stay
-            for stay in (*self._ended, *(_stay(account, None) for account in accounts if account.device))
+            for stay in (
+                *self._ended,
+                *(_stay(account, None) for account in accounts if account.device and not account.in_doubt),
+            )
             if any(a.device and device.id in (a.device.id, a.device.parent) for a in stay.allocations)
             if stay.earliest <= moment and (stay.latest is None or moment <= stay.latest)
         ]
@@ -52,8 +55,15 @@ def _stay(account: Account, latest: int | None) -> _Stay:
 
 
 def _replaced(stay: _Stay, by: _Stay, moment: int) -> bool:
-    """Whether the device passed from one to the other within an interval, and the later one was running."""
-    if stay.latest is None or by is stay or abs(by.first_seen - stay.latest) > 10_000:
+    """Whether the device passed between the two within an interval, and it was the other's turn."""
+    one, other = stay.allocations[0], by.allocations[0]
+    if by is stay or one.device != other.device:
         return False
-    later = by.allocations[0]
-    return later.device == stay.allocations[0].device and 0 < later.holder.started <= moment
+    if _follows(by, stay):
+        return 0 < other.holder.started <= moment
+    # Start times are known, and the successor has none yet.
+    return _follows(stay, by) and other.holder.started > 0 and not one.holder.started
+
+
+def _follows(later: _Stay, earlier: _Stay) -> bool:
+    return earlier.latest is not None and abs(later.first_seen - earlier.latest) <= 10_000

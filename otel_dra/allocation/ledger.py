@@ -39,7 +39,6 @@ class Ledger:
         self._cpu_claims: Mapping[str, frozenset[int]] = {}
         self._watching = False
         self._history = History()
-        self._in_doubt: dict[Key, Account] = {}
         self._held_then: dict[tuple[str, int], Sequence[Allocation]] = {}
         self._cpus = CpuLedger(idle_threshold)
         # These are what `ledger_format` stores.
@@ -93,40 +92,44 @@ class Ledger:
         if inputs == self._inputs:
             return False
         self._inputs = inputs
-        self.resolution = resolve(snapshot, inventory, cpu_claims, self.resolution.allocations, self._own_pod)
+        self.resolution = resolve(
+            snapshot,
+            inventory and inventory.confirmed(),
+            cpu_claims,
+            self.resolution.allocations,
+            self._own_pod,
+        )
         return True
 
     def _follow_allocations(self, interval: Interval, rebooted: bool) -> None:
         held: dict[Key, list[Allocation]] = {}
-        unverified: dict[Key, list[Allocation]] = {}
+        doubted: dict[Key, list[Allocation]] = {}
+        watching: dict[Key, list[Allocation]] = {}
+        by_status = {
+            "holds": held,
+            "claim_unverified": doubted,
+            "admin_access": watching,
+            "other_request": watching,
+        }
         for allocation in self.resolution.allocations:
-            if allocation.status in ("holds", "claim_unverified") and (key := account_key(allocation)):
-                (held if allocation.status == "holds" else unverified).setdefault(key, []).append(allocation)
+            if allocation.status in by_status and (key := account_key(allocation)):
+                by_status[allocation.status].setdefault(key, []).append(allocation)
+        # A claim in doubt has an account too, so that its seconds can wait and it does not start twice.
+        current = {**doubted, **held}
 
         for key, account in list(self.accounts.items()):
-            # An account stays open while its claim is in doubt, so that it does not start twice.
-            now = held.get(key) or unverified.get(key, [])
-            if not rebooted and any(continues(old, new) for old in account.allocations for new in now):
-                account.describe(now)
+            if not rebooted and _goes_on(account, current.get(key, [])):
+                account.describe(current[key])
             else:
                 account.phase, account.presence = "left", 0.5 if interval.watched else 0.0
+                account.only_watched = _goes_on(account, watching.get(key, []))
                 del self.accounts[key]
-        for key, allocations in held.items():
+        for key, allocations in current.items():
             if key not in self.accounts:
                 account = self.accounts[key] = self._open(interval, key, allocations)
                 interval.accounts.append(account)
-        self._in_doubt = {
-            key: self._open(interval, key, allocations)
-            for key, allocations in unverified.items()
-            if key not in self.accounts
-        }
 
     def _open(self, interval: Interval, key: Key, allocations: list[Allocation]) -> Account:
-        account = self._in_doubt.get(key)
-        if account and continues(account.allocations[0], allocations[0]):
-            account.describe(allocations)
-            account.presence = 1.0  # It began when it was first seen, not when it was verified.
-            return account
         account = Account(key, EMPTY, phase="arrived")
         account.describe(allocations)
         now, started = interval.snapshot.time, account.holder.started
@@ -144,10 +147,11 @@ class Ledger:
         """The events of the accounts that left and arrived, once their last interval is booked."""
         events = []
         for account in interval.accounts:
-            if account.phase == "arrived":
-                events.append(account.start_event())
+            if account.phase != "left":
                 account.phase, account.presence = "stays", 1.0
-            elif account.phase == "left":
+                if not account.id and not account.in_doubt:
+                    events.append(account.start_event())
+            elif account.id:
                 before = round(interval.seconds * (1 - account.presence) * 1e9)
                 end = interval.snapshot.time - before if interval.watched else last.time
                 events.append(account.end_event(max(end, account.start), incomplete=not interval.watched))
@@ -170,6 +174,10 @@ class Ledger:
         others = [item for item in known.items() if item[0] not in answers]
         self._held_then = {**dict(others[-_SPARE_ANSWERS:]), **answers}
         return answers
+
+
+def _goes_on(account: Account, allocations: list[Allocation]) -> bool:
+    return any(continues(old, new) for old in account.allocations for new in allocations)
 
 
 _SPARE_ANSWERS = 256

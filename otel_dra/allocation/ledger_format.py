@@ -6,6 +6,8 @@ and a migration here.
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import msgspec
 from msgspec import Struct
 
@@ -16,7 +18,7 @@ from otel_dra.allocation.inventory import Inventory
 from otel_dra.allocation.ledger import Ledger, Moment
 from otel_dra.allocation.resolve import Resolution
 from otel_dra.allocation.values import Allocation
-from otel_dra.allocation.waiting import Contest
+from otel_dra.allocation.waiting import Contest, new_tally
 from otel_dra.model import catalog
 from otel_dra.model.attributes import EMPTY, Attributes, Items
 from otel_dra.model.subjects import Device
@@ -38,7 +40,7 @@ class _Opened(Struct):
     id: str
     start: int
     adopted: bool
-    allocations: tuple[Allocation, ...]
+    allocations: Annotated[tuple[Allocation, ...], msgspec.Meta(min_length=1)]
 
 
 class _Layout(_Versioned):
@@ -54,11 +56,20 @@ class _Tally(Struct):
     idle_for: float = 0.0
 
 
+class _Member(Struct):
+    """It is stored whole, because it may have been closed since."""
+
+    account: _Opened
+    held: float
+    only_watched: bool
+    part: _Tally | None
+    """None for one that was not in doubt."""
+
+
 class _Contest(Struct):
     device: Device
-    candidates: frozenset[Key]
-    rest: _Tally
-    users: list[tuple[Key, _Tally]]
+    members: list[_Member]
+    unplaced: _Tally
 
 
 class _Figures(_Versioned):
@@ -81,7 +92,7 @@ class LedgerWriter:
             VERSION,
             ledger.inventory.devices,
             ledger.resolution.allocations,
-            [_Opened(a.key, a.id, a.start, a.adopted, a.allocations) for a in accounts],
+            [_opened(account) for account in accounts],
             [
                 (metric.name, attributes.items, counter.start)
                 for (metric, attributes), counter in series.items()
@@ -93,12 +104,7 @@ class LedgerWriter:
             [_tally(account) for account in accounts],
             [(counter.value, counter.reported, counter.resting) for counter in series.values()],
             {board: (meter.joules, meter.seconds) for board, meter in ledger.gpus.meters.items()},
-            [
-                _Contest(
-                    c.device, c.candidates, _tally(c.rest), [(key, _tally(a)) for key, a in c.users.items()]
-                )
-                for c in ledger.gpus.waiting.contests
-            ],
+            [_contest(contest) for contest in ledger.gpus.waiting.contests],
         )
         records = {FIGURES: msgspec.msgpack.encode(figures)}
         if layout != self._layout:
@@ -122,9 +128,7 @@ def restore(ledger: Ledger, layout_record: bytes, figures_record: bytes) -> None
     ledger.last = figures.last
     ledger.inventory, ledger.resolution = Inventory(layout.devices), Resolution(layout.allocations)
     for opened, tally in accounts:
-        account = Account(opened.key, EMPTY, id=opened.id, start=opened.start, adopted=opened.adopted)
-        account.describe(opened.allocations)
-        ledger.accounts[opened.key] = _fill(account, tally)
+        ledger.accounts[opened.key] = _fill(_account(opened), tally)
     metrics = {metric.name: metric for metric in catalog.metrics()}
     for (name, items, start), (value, reported, resting) in series:
         if name in metrics:  # Else it is a later release's.
@@ -133,12 +137,34 @@ def restore(ledger: Ledger, layout_record: bytes, figures_record: bytes) -> None
             )
     ledger.gpus.meters = {board: Meter(*meter) for board, meter in figures.meters.items()}
     for stored in figures.contests:
-        contest = Contest(stored.device, stored.candidates)
-        _fill(contest.rest, stored.rest)
-        for key, tally in stored.users:
-            if user := contest.account_of(key):
-                _fill(user, tally)
+        contest = Contest(stored.device, [], {}, _fill(new_tally(), stored.unplaced))
+        for member in stored.members:
+            account = ledger.accounts.get(member.account.key)
+            if account is None or account.start != member.account.start:
+                account = _account(member.account)
+                account.phase, account.only_watched = "left", member.only_watched
+            contest.held[account] = member.held
+            if member.part is None:
+                contest.holders.append(account)
+            else:
+                contest.doubted[account] = _fill(new_tally(), member.part)
         ledger.gpus.waiting.contests.append(contest)
+
+
+def _opened(account: Account) -> _Opened:
+    return _Opened(account.key, account.id, account.start, account.adopted, account.allocations)
+
+
+def _account(opened: _Opened) -> Account:
+    account = Account(opened.key, EMPTY, id=opened.id, start=opened.start, adopted=opened.adopted)
+    account.describe(opened.allocations)
+    return account
+
+
+def _contest(contest: Contest) -> _Contest:
+    parts = {account: _tally(tally) for account, tally in contest.doubted.items()}
+    members = [_Member(_opened(a), held, a.only_watched, parts.get(a)) for a, held in contest.held.items()]
+    return _Contest(contest.device, members, _tally(contest.unplaced))
 
 
 def _tally(account: Account) -> _Tally:

@@ -54,6 +54,8 @@ def resolve(
         )
         for allocation in grants:
             if old := grants.earlier(allocation):
+                if old.status == "finished" and not allocation.holder.pod_uid:
+                    allocation = old  # Its log links have gone, and nothing shows a new pod of its name.
                 holder = add_detail(old.holder, allocation.holder)
                 allocation = replace(
                     allocation, holder=holder, claim_uid=old.claim_uid or allocation.claim_uid
@@ -69,7 +71,8 @@ def resolve(
             now = directory.holder(name, old.holder.pod_uid, old.holder.container)
             found[key] = replace(old, holder=add_detail(old.holder, now))
 
-    allocations = _one_container_per_cpu_claim(_without_contested(list(found.values())), directory)
+    allocations = _without_contested(_containers_before_pods(list(found.values())))
+    allocations = _one_container_per_cpu_claim(allocations, directory)
     # An unchanged allocation stays the same object, and so keeps its attribute sets.
     return Resolution(earlier[a.key] if earlier.get(a.key) == a else a for a in allocations)
 
@@ -88,6 +91,18 @@ def _stands(old: Allocation, snapshot: Snapshot, directory: Directory, has_claim
     if not old.holder.container and snapshot.api and snapshot.api.pods_live:
         return False
     return directory.runs(old.holder) is True
+
+
+def _containers_before_pods(allocations: list[Allocation]) -> list[Allocation]:
+    """A pod alone holds a claim's device only if no container has it, in that pod or another."""
+
+    def device(a: Allocation) -> tuple[str, ...]:
+        return a.claim_namespace, a.claim_name, a.driver, a.name
+
+    taken = {
+        device(a) for a in allocations if a.holder.container and a.status not in ("other_request", "finished")
+    }
+    return [a for a in allocations if a.holder.container or a.source != "dra" or device(a) not in taken]
 
 
 def _without_contested(allocations: list[Allocation]) -> list[Allocation]:

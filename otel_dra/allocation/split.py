@@ -44,6 +44,10 @@ def split(holders: Sequence[Account], used: Mapping[Account | None, float] | Non
     for account in holders:
         longest[account.phase] = max(longest[account.phase], account.presence)
     held = min(sum(longest.values()), 1.0)
+    for account in holders:
+        if account.phase == "left" and not longest["stays"]:  # It made way for whoever arrived.
+            busy = used.get(account, 0.0) if used else 0.0
+            account.presence = max(min(account.presence, 1 - longest["arrived"]), busy)
 
     parts: Parts = {(account, "busy"): part for account, part in (used or {}).items()}
     rest = max(1 - sum(parts.values()), 0.0)

@@ -38,6 +38,8 @@ class GpuReading(Struct, frozen=True):
     """None where they cannot be listed or the host's PIDs are out of sight."""
     fields: Mapping[str, float | str] = {}
     """Values as the source gave them, for processors that need more than the catalogue has."""
+    instances_listed: bool = True
+    """False for a board that did not say now which MIG instances it has. Any given are remembered ones."""
 
 
 class Readings(Struct, frozen=True):

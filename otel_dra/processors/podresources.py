@@ -42,7 +42,7 @@ def _with_holder(point: Point, cycle: Cycle) -> Point:
     if metric.verbatim:  # A relayed point has only the other program's labels.
         attributes = attributes | device.attributes
     if point.held_at:
-        attributes = attributes | _shared(cycle.held_then.get((device.id, point.held_at), ()))
+        attributes = attributes | _shared(cycle.held_then.get((point.subject.id, point.held_at), ()))
     elif not (metric.bare or metric.cumulative or metric.verbatim == "counter" or device.mig_mode):
         held = cycle.resolution.attributes.get(device.id)
         attributes = held | attributes if held else attributes

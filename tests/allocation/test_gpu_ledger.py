@@ -4,6 +4,7 @@ from otel_dra.model.batch import Event
 from otel_dra.model.readings import GpuReading, Process
 from otel_dra.model.subjects import Device
 from otel_dra.node.api.view import Pod, SliceDevice
+from otel_dra.node.containers import Container, Containers
 from tests.support.ledger import EPOCH, Books, api, board, claim, instance, pod, process, result, running
 
 A, B = pod("a", claim("c", "gpu-0")), pod("b", claim("c", "gpu-0"))
@@ -47,8 +48,8 @@ def test_users_without_a_grant_get_busy_time_and_memory_and_hold_nothing():
 
 def test_no_one_is_accused_of_use_without_a_grant_while_the_kubelet_is_silent():
     books = Books(gpu(0.0)).step(pods=None, containers=running("new"), gpus=gpu(0.5, process("new", 0.5)))
-    assert books.booked(k8s_pod_name="new") == {}
-    assert books.booked()[None, "busy"] == 5
+    assert books.booked(k8s_pod_name="new", dra_allocation_source=None) == {("new", "busy"): 5}
+    assert books.booked(dra_allocation_source="none") == {}
 
 
 def test_time_without_a_reading_is_unknown_if_held_and_free_if_not():
@@ -203,3 +204,78 @@ def test_an_xid_on_a_board_in_mig_mode_hits_the_holders_of_its_instances():
     readings = [GpuReading(d) for d in (board(0, mig_mode=True, slices=7), instance(0, 1), instance(0, 2))]
     books = Books(readings, pods=[pod(f"p{n}", resources={"x/y": (f"MIG-0-{n}",)}) for n in (1, 2)])
     assert held_at(books, 5) == ["p1", "p2"]
+
+
+def test_an_xid_is_not_put_to_a_successor_that_has_not_started():
+    books = Books(pods=[A], containers=running("a"))
+    assert held_at(books, 3, pods=[pod("b", claim("d", "gpu-0"))], containers=running(ended=["a"])) == ["a"]
+
+
+def test_a_verified_holder_is_billed_at_once_beside_a_claim_in_doubt_and_in_full_after_it_has_left():
+    known = api({"c": [result("gpu-0")]}, pods_live=False)
+    books = Books(
+        gpu(0.8, process("a", 0.8)), pods=[A, WATCHER], containers=running("a", "watcher"), api=known
+    )
+    assert books.step(100).booked() == {("a", "busy"): 80, ("a", "idle"): 10}
+    books.step(0, pods=[WATCHER], containers=running("watcher")).restart().step(0).step(0, api=VERDICT)
+    assert books.booked("dra.usage.gpu.time", k8s_namespace_name="team") == {
+        (None, "busy"): 80,
+        (None, "idle"): 20,
+    }
+    assert books.booked(RESERVED) == {(None, None): 100}
+
+
+def test_a_pod_made_again_does_not_inherit_the_waiting_seconds_of_its_namesake():
+    books = Books(gpu(1.0, listed=False), pods=[A, WATCHER], containers=running("a@1", "watcher")).step(300)
+    books.step(0, containers=running("a@2", "watcher", started=300)).step().step(0, api=VERDICT)
+    assert books.booked() == {("a", "busy"): 10, (None, "busy"): 300}
+
+
+def test_a_gpu_that_was_only_watched_was_free():
+    books = Books(pods=[WATCHER], api=api(awaited=frozenset({("team", "all")}))).step().step(api=VERDICT)
+    assert (books.booked(), books.events) == ({(None, "free"): 20}, [])
+
+
+def test_a_handover_holds_and_reserves_no_more_than_the_interval():
+    books = Books(pods=[A], containers=running("a"))
+    books.step(pods=[pod("b", claim("d", "gpu-0"))], containers=running("b", started=1, ended=["a"]))
+    assert (books.booked(), books.booked(RESERVED)) == (
+        {("a", "idle"): 1, ("b", "idle"): 9},
+        {(None, None): 10},
+    )
+
+
+def test_no_gpu_is_called_free_while_an_id_may_mean_any_of_them():
+    hami = pod("a", resources={"nvidia.com/gpu": ("GPU-aaaaaaaa-1111-2222-3333-444444444444-3",)})
+    assert Books(gpu(0.1), pods=[hami]).step().booked() == {(None, "busy"): 1, (None, "unknown"): 9}
+
+
+def test_a_container_outside_kubernetes_counts_as_the_host():
+    books = Books(gpu(0.9, Process("f" * 64, memory=9, utilization=0.9)), containers=running("x")).step()
+    assert books.booked(dra_allocation_source="none") == {(None, "busy"): 9}
+
+
+def test_a_restarted_user_without_a_grant_keeps_one_series():
+    first = running("t")
+    books = Books(gpu(0.5, process("t", 0.5)), pods=[pod("t")], containers=first).step()
+    links = {**first.by_id, "id-again": Container("team", "t", "ctr", "uid-t", EPOCH)}
+    books.step(
+        containers=Containers(links, {"id-again": ""}, first.pod_uids),
+        gpus=gpu(0.5, process("again", 0.2), process("t", 0.3)),
+    )
+    assert [value for _, value in books.series("dra.allocation.gpu.utilization")] == [0.5]
+
+
+def test_a_series_that_returns_while_it_is_still_on_the_page_goes_on_from_its_value():
+    host = gpu(0.5, Process(on_host=True, utilization=0.5))
+    books = Books(host).step().step(gpus=gpu(0.0)).step().step(gpus=host)
+    assert [value for _, value in books.series("dra.allocation.gpu.time", dra_allocation_source="none")] == [
+        10
+    ]
+
+
+def test_stored_mig_instances_stand_while_their_board_does_not_answer():
+    readings = [GpuReading(board(0, mig_mode=True, slices=7)), GpuReading(instance(0, 1, 7))]
+    books = Books(readings, pods=[pod("a", resources={"x/y": ("MIG-0-1",)})]).restart()
+    books.step(gpus=[GpuReading(board(0), instances_listed=False)]).step()
+    assert books.booked() == {("a", "unknown"): 20}

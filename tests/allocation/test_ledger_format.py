@@ -1,7 +1,10 @@
+import contextlib
 from pathlib import Path
 
 import msgspec
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from otel_dra.allocation import ledger_format
 from otel_dra.allocation.ledger import Ledger
@@ -65,7 +68,7 @@ def test_a_ledger_of_format_1_opens_whole():
     books.step(5, api=api({"e": [result("gpu-2")], "f": [result("gpu-2", admin_access=True)]}))
     assert books.booked() == {
         **{(name, "idle"): 10 for name in "abx"},
-        **{(name, "unknown"): 5 for name in "ab"},
+        **{(name, "unknown"): 5 for name in "abx"},
     }
     assert [event["k8s.pod.name"] for event in books.logged("start")] == ["a", "b", "x"]
 
@@ -77,3 +80,15 @@ def test_a_ledger_of_format_1_opens_whole():
 def test_a_record_that_cannot_be_read_says_why(layout, message):
     with pytest.raises(ledger_format.UnreadableLedger, match=message):
         ledger_format.restore(Ledger({"gpu"}), layout, b"")
+
+
+@given(st.data())
+def test_any_damage_is_refused_or_leaves_a_ledger(data):
+    records = [bytearray((SAMPLE / name).read_bytes()) for name in ("layout", "figures")]
+    record = data.draw(st.sampled_from(records))
+    record[data.draw(st.integers(0, len(record) - 1))] = data.draw(st.integers(0, 255))
+    ledger, opened = Ledger({"gpu"}), False
+    with contextlib.suppress(ledger_format.UnreadableLedger):
+        ledger_format.restore(ledger, *map(bytes, records))
+        opened = True
+    assert bool(ledger.accounts) == opened

@@ -108,8 +108,10 @@ class Auditor:
             if name == "hw.energy":
                 self.energy.setdefault(board, []).append(point.value)
             if point.metric.cumulative and name.startswith("dra."):
-                current[name, point.attributes] = point.value
-                last = self._last.get((name, point.attributes))
+                current[name, point.attributes] = point.value, now
+                last, seen = self._last.get((name, point.attributes), (None, now))
+                if now - seen > 300 and point.value == 0:  # It has left /metrics, and may begin again.
+                    last = None
                 assert point.value == 0 if last is None else point.value >= last, (name, attributes)
                 self.rises[name, board] += point.value - (last or 0)
             if pod := attributes.get("k8s.pod.name"):
@@ -120,21 +122,27 @@ class Auditor:
                     30
                     if point.metric.cumulative
                     else 15
-                    if attributes["dra.allocation.source"] == "none"
+                    if attributes.get("dra.allocation.source", "none") == "none"
                     else 0
                 )
                 assert span["start"] <= now <= span["end"] + late, (name, attributes, now)
-        self._last = current
+        self._last |= current
         assert running.total("otel_dra.exporter.dropped") == 0  # A duplicate series would be counted here.
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_the_sums_add_up_and_no_point_names_a_stranger(seed):
+@pytest.mark.parametrize("seed", [0, 1, 2, 31, 35, 39])
+def test_the_sums_add_up_and_no_point_names_a_stranger(seed, tmp_path):
     rng = random.Random(seed)
     story, rights = random_story(rng)
     with_api = seed % 3 != 0
     auditor = Auditor(rights)
-    with rig(story, api=with_api, receivers=("nvml", "agent"), node={"pod_labels": ["team"]}) as running:
+    with rig(
+        story,
+        api=with_api,
+        receivers=("nvml", "agent"),
+        node={"pod_labels": ["team"]},
+        service={"storage": {"directory": str(tmp_path)}},
+    ) as running:
         node = running.node
         auditor.see(running)
         while node.now() < END + 200:
@@ -145,6 +153,10 @@ def test_the_sums_add_up_and_no_point_names_a_stranger(seed):
                     rng.sample(["pods", "resourceclaims", "resourceslices"], rng.randrange(3))
                 )
             auditor.see(running.step(rng.uniform(5, 15)))
+            if rng.random() < 0.02:
+                running.stop()
+                running.start()
+                auditor.see(running.step(0))
         watched = node.now()
 
     for gpu in story.gpus:

@@ -254,3 +254,26 @@ def test_any_id_or_name_is_held_or_counted(parts):
     books = Books(GPUS, pods=[pod("a", claim("c", text)), pod("b", resources={"nvidia.com/gpu": (text,)})])
     assert len(books.cycle.resolution.allocations) == 2
     assert all(a.device or a.status != "holds" for a in books.cycle.resolution.allocations)
+
+
+def test_pods_that_use_different_requests_of_one_claim_hold_only_their_own():
+    def spec(name):
+        return Pod(
+            uid=f"uid-{name}", containers=(ContainerSpec("ctr", claims=(ClaimUse("c", name),), id=name),)
+        )
+
+    view = api({"c": [result("gpu-0", "a"), result("gpu-1", "b")]}, {name: spec(name) for name in "ab"})
+    books = Books(GPUS, pods=[pod(name, claim("c", "gpu-0", "gpu-1")) for name in "ab"], api=view)
+    assert books.holders == {"GPU-0": ["a"], "GPU-1": ["b"]}
+
+
+def test_a_new_claim_is_not_given_an_instance_that_is_only_remembered():
+    books = Books(GPUS).step(gpus=None, pods=[pod("a", claim("c", "gpu-2-mig-3g30gb-9-4"))])
+    assert books.statuses == {"a/ctr": "mig_not_found"}
+    assert books.step(gpus=GPUS).holders == {"MIG-2-1": ["a"]}
+
+
+def test_a_finished_pod_stays_finished_when_its_log_links_go():
+    pods = [pod(name, resources={"nvidia.com/gpu": ("GPU-0",)}) for name in "ab"]
+    books = Books(GPUS, pods=pods, containers=running("b", ended=["a"]))
+    assert books.step(containers=running("b")).holders == {"GPU-0": ["b"]}

@@ -245,3 +245,19 @@ def test_the_ledger_outlives_a_restart_with_no_otlp_exporter(tmp_path):
         assert states == {"busy": 0, "idle": 30, "unknown": 60}
         assert running.total("dra.allocation.cpu.time", k8s_pod_name="cpus-a") == pytest.approx(4 * 90)
         assert len(running.logged("dra.allocation.start", k8s_pod_name="pod1")) == 1
+
+
+def test_an_init_containers_work_on_a_device_plugin_gpu_is_its_own():
+    resources = {"nvidia.com/gpu": [gpu_uuid(0)]}
+    init = {
+        "name": "init",
+        "role": "init",
+        "resources": resources,
+        "processes": [{"gpu": 0, "load": {"level": 0.9}}],
+    }
+    pod = {"namespace": "team", "name": "a", "containers": [init, {"resources": resources}]}
+    with rig({"gpus": [{"minor": 0}], "pods": [pod]}, receivers=("nvml",)) as running:
+        busy = running.step().total(
+            "dra.allocation.gpu.time", k8s_container_name="init", dra_allocation_source=None
+        )
+        assert busy == pytest.approx(9)

@@ -76,7 +76,10 @@ class KnownBoard:
         )
         energy = fields[f.ENERGY] / 1000 if f.ENERGY in fields else None
         processes = self._owners.processes(use, continuous)
-        gpus.append(GpuReading(self.device, busy, energy, fields.get(f.MEMORY_USED), processes, fields))
+        listed = reading.instances is not None
+        gpus.append(
+            GpuReading(self.device, busy, energy, fields.get(f.MEMORY_USED), processes, fields, listed)
+        )
         if reading.instances is None:
             gpus += [GpuReading(device) for device in self.instances()]
             return

@@ -137,7 +137,10 @@ class NvmlReceiver:
                 del self._boards[uuid]
             else:
                 states[uuid] = self._state_of_silent(board, outcome)
-                gpus += [GpuReading(device) for device in (board.device, *board.instances())]
+                gpus += [
+                    GpuReading(board.device, instances_listed=False),
+                    *map(GpuReading, board.instances()),
+                ]
         events = self._take_xids(snapshot.time)
         for uuid, state in states.items():
             self._boards[uuid].finish(state, snapshot.time, points)

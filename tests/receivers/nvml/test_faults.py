@@ -27,6 +27,10 @@ def three_gpus(*faults, **middle):
     }
 
 
+def silent(device):
+    return GpuReading(device, instances_listed=bool(device.parent))
+
+
 def states(seen):
     return [seen.state(minor) for minor in range(3)]
 
@@ -55,7 +59,7 @@ def test_hung_call_costs_only_its_gpu_and_heals(bench, caplog):
     node.read(0)
     seen = node.read_until(lambda seen: states(seen) == ["ok", "degraded", "ok"], patience=0.5)
     assert seen.names(1) == {"hw.status", "nvidia.gpu.info", "nvidia.gpu.xid"}
-    assert [gpu == GpuReading(gpu.device) for gpu in (seen.gpu(1), *seen.instances(1))] == [True, True]
+    assert [gpu == silent(gpu.device) for gpu in (seen.gpu(1), *seen.instances(1))] == [True, True]
     assert node.read().gpu(2).busy == 0.5
 
     (stuck,) = nvml_children()
@@ -89,7 +93,7 @@ def test_lost_gpu_is_failed_until_it_is_back(bench):
     node.read(0)
     seen = node.read()
     assert states(seen) == ["ok", "failed", "ok"]
-    assert seen.gpu(1) == GpuReading(seen.gpu(1).device)
+    assert seen.gpu(1) == silent(seen.gpu(1).device)
     back = node.read(30)
     assert (back.state(1), back.gpu(1).busy, back.gpu(0).busy) == ("ok", None, 0.5)
 
@@ -219,7 +223,7 @@ def test_stuck_driver_degrades_every_gpu_and_unkillable_children_do_not_pile_up(
         for _ in range(12):
             seen = node.read(node.now + 100, patience=0.02)
             assert (states(seen), seen.readings.problem) == (["degraded"] * 3, supervisor.STUCK)
-            assert all(gpu == GpuReading(gpu.device) for gpu in seen.gpus)
+            assert all(gpu == silent(gpu.device) for gpu in seen.gpus)
             age_calls(node)
         held = nvml_children()
     for pid in held:
