@@ -120,6 +120,11 @@ def parse_web_config(data: bytes) -> WebConfig:
         unknown = re.search(r"unknown field `(\w+)`", str(error))
         hint = f"; {nearest(unknown[1], _KEYS - {unknown[1]})}" if unknown else ""
         raise ValueError(f"{error}{hint}") from None
+    named = re.search(rb"^[^#\n]*?\b(tls_server_config|basic_auth_users)\b", data, re.MULTILINE)
+    if named and not (config.tls_server_config or config.basic_auth_users):
+        raise ValueError(
+            f"{named[1].decode()} is empty; fill it in, or remove it to serve without protection"
+        )
     for user, hashed in config.basic_auth_users.items():
         if not _BCRYPT.fullmatch(hashed):
             raise ValueError(

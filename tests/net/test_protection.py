@@ -183,3 +183,11 @@ WORDS = [
 def test_any_bytes_are_a_config_or_a_value_error(data):
     with contextlib.suppress(ValueError):
         assert parse_web_config(data).basic_auth_users == {}
+
+
+@pytest.mark.parametrize(
+    "text", [b"tls_server_config:\n", b"basic_auth_users: {}", b"basic_auth_users:\n  cert:\n"]
+)
+def test_a_protection_that_is_named_and_left_empty_is_refused(text):
+    with pytest.raises(ValueError, match="is empty"):
+        parse_web_config(text)
