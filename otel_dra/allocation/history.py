@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from otel_dra.allocation.accounts import Account
 from otel_dra.allocation.values import Allocation
 from otel_dra.model.subjects import Device
@@ -19,7 +21,9 @@ class History:
 
     def close(self, account: Account, seen_gone: int) -> None:
         if account.device and not (account.in_doubt or account.only_watched):
-            self._ended.append(_stay(account, seen_gone))
+            # Copies have no cached attributes, which would keep every series of the holder in memory.
+            copies = tuple(replace(a, holder=replace(a.holder)) for a in account.allocations)
+            self._ended.append(_stay(account, seen_gone)._replace(allocations=copies))
 
     def holders(self, device: Device, moment: int, accounts: Iterable[Account]) -> tuple[Allocation, ...]:
         """A board's holders include those of its instances."""
