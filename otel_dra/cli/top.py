@@ -14,7 +14,7 @@ from otel_dra.cli.view import SORTS
 Keys:
   1 to 5, Tab   everything, GPUs, CPUs, events, sources and exporters
   s             the next sort order
-  n, N          the next or the last namespace; Esc shows all again
+  n, N          the next or the previous namespace; Esc shows all again
   arrows, PgUp, PgDn   scroll
   q             quit
 

@@ -11,6 +11,7 @@ from otel_dra.simulator.node import SimulatedNode
 from otel_dra.simulator.stories import busy_node
 from tests.support.agent import Running, config_for, otel_dra
 from tests.support.inspection import SAMPLE, Terminal, invoke
+from tests.support.waiting import wait_for
 
 COLOUR = re.compile(rb"\x1b\[(?:[0-9]+;)*(?:[349][0-8]|10[0-7])(?:;[0-9]+)*m")
 
@@ -81,11 +82,14 @@ def test_it_attaches_to_the_agent_and_outlasts_its_restart(agent):
     assert agent.stop() == 0
 
 
-def test_keys_resizing_no_color_and_sigterm_in_a_terminal():
+def test_keys_ctrl_z_resizing_no_color_and_sigterm_in_a_terminal():
     with Terminal("top", "--replay", SAMPLE, env={"NO_COLOR": "1"}) as terminal:
         terminal.shows("notebook-0", "overlap on 40-41", "q quit")
         terminal.press("2\x1b[B")
         terminal.shows("notebook-0-gpu", "↑↓ 2-22")
+        terminal.process.send_signal(signal.SIGTSTP)  # With no shell to resume it, it goes on at once.
+        left_and_back = re.compile(rb"\x1b\[\?1049l\x1b\[\?25h.*\x1b\[\?1049h", re.DOTALL)
+        wait_for(lambda: terminal.text() and left_and_back.search(terminal.written), "Ctrl-Z to act")
         terminal.press("1")
         terminal.resize(200, 50)
         terminal.process.send_signal(signal.SIGWINCH)
@@ -97,9 +101,12 @@ def test_keys_resizing_no_color_and_sigterm_in_a_terminal():
         assert b"\x1b[?1049l" in terminal.written[-40:] and b"\x1b[?25h" in terminal.written[-40:]
 
 
-def test_a_terminal_without_unicode_gets_ascii():
+def test_a_terminal_without_unicode_gets_ascii_and_is_restored_on_sigquit():
     with Terminal("top", "--replay", SAMPLE, env={"PYTHONIOENCODING": "ascii"}) as terminal:
         assert terminal.shows("notebook-0", "#####", "q quit").isascii()
+        terminal.process.send_signal(signal.SIGQUIT)
+        assert (terminal.wait(), terminal.modes) == (0, terminal.modes_before)
+        assert b"\x1b[?1049l" in terminal.written[-40:]
 
 
 def test_a_named_socket_must_answer():

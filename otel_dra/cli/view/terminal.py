@@ -14,6 +14,7 @@ import threading
 import time
 import tty
 from collections.abc import Callable, Iterable, Iterator
+from typing import Literal
 
 import msgspec
 from rich.console import Console
@@ -58,19 +59,30 @@ def watch(screen: Screen, overviews: Callable[[], Iterator[Overview]]) -> None:
     with contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.suppress(KeyboardInterrupt))
         follower = _Follower(screen, overviews)
-        inputs = [follower.wakes, *stack.enter_context(_keyboard())]
-        stack.enter_context(console.screen())
-        stack.callback(signal.signal, signal.SIGWINCH, signal.signal(signal.SIGWINCH, follower.wake))
+        for number in (signal.SIGWINCH, signal.SIGTSTP, signal.SIGQUIT):
+            stack.callback(signal.signal, number, signal.signal(number, follower.wake))
         follower.start()
+        while _occupy(console, screen, follower) == "suspend":
+            # Not SIGSTOP: with no shell to resume it, as under `kubectl exec`, this one is discarded.
+            signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTSTP)
+            signal.signal(signal.SIGTSTP, follower.wake)
+
+
+def _occupy(console: Console, screen: Screen, follower: _Follower) -> Literal["quit", "suspend"]:
+    """Has the terminal until it returns, and leaves it as it was."""
+    with _keyboard() as keyboard, console.screen():
         while follower.failure is None:
             _paint(console, screen.draw(follower.overview, *console.size))
-            for ready in select.select(inputs, [], [])[0]:
+            for ready in select.select([follower.wakes, *keyboard], [], [])[0]:
                 data = os.read(ready, 1024)
                 if ready == follower.wakes:
+                    if signal.SIGQUIT in data or signal.SIGTSTP in data:
+                        return "quit" if signal.SIGQUIT in data else "suspend"
                     continue
                 for key in _KEY.findall(data.decode(errors="ignore")) if data else ["q"]:
                     if key in ("q", "Q"):
-                        return
+                        return "quit"
                     screen.press(_NAMES.get(key, key), follower.overview)
         raise follower.failure
 
@@ -84,9 +96,9 @@ class _Follower(threading.Thread):
         # Left open, as the thread may outlive the view.
         self.wakes, self._waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
 
-    def wake(self, *_: object) -> None:
+    def wake(self, signal_number: int = 0, _: object = None) -> None:
         with contextlib.suppress(BlockingIOError):
-            os.write(self._waker, b".")
+            os.write(self._waker, bytes([signal_number]))
 
     def run(self) -> None:
         try:
@@ -118,7 +130,7 @@ def _keyboard() -> Iterator[list[int]]:
         return
     descriptor = sys.stdin.fileno()
     modes = termios.tcgetattr(descriptor)
-    tty.setcbreak(descriptor)
+    tty.setcbreak(descriptor, termios.TCSADRAIN)
     try:
         yield [descriptor]
     finally:
