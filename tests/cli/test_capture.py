@@ -2,13 +2,14 @@ import json
 import stat
 
 import pytest
+from msgspec.structs import replace
 
 from otel_dra.model.errors import ConfigError, StartError
 from otel_dra.service.inspection import capture_file
 from otel_dra.simulator.node import SimulatedNode
 from otel_dra.simulator.stories import busy_node
 from tests.support.agent import config_for, otel_dra
-from tests.support.inspection import SAMPLE, invoke
+from tests.support.inspection import SAMPLE, capture_of, invoke
 
 
 def test_it_records_the_node_with_no_secret_of_the_config_or_the_environment(tmp_path, monkeypatch):
@@ -24,9 +25,12 @@ def test_it_records_the_node_with_no_secret_of_the_config_or_the_environment(tmp
     assert "[holds]" in invoke("explain", "pod", "gpu-test1/pod1", "--replay", tmp_path / "out").stdout
 
 
-def test_a_capture_can_be_anonymized_later_and_sent_to_stdout():
-    content = invoke("capture", "--replay", SAMPLE, "--anonymize", "--output", "-").stdout_bytes
-    assert len(capture_file.decode(content)) == 4
+def test_a_capture_can_be_anonymized_later_with_its_own_threshold_and_sent_to_stdout(tmp_path):
+    (tmp_path / "in").write_bytes(
+        capture_of(replace(r, idle_threshold=0.4) for r in capture_file.read(SAMPLE))
+    )
+    content = invoke("capture", "--replay", tmp_path / "in", "--anonymize", "--output", "-").stdout_bytes
+    assert [recording.idle_threshold for recording in capture_file.decode(content)] == [0.4] * 4
     assert b"notebook" not in content
 
 

@@ -19,6 +19,7 @@ from otel_dra.model.readings import GpuReading, Process, Readings
 from otel_dra.model.subjects import Device
 from otel_dra.node.api.view import ApiView, Claim, Name, Pod, Pool
 from otel_dra.node.snapshot import Snapshot
+from otel_dra.service.config import LedgerSettings
 from otel_dra.service.inspection.recent import Scene
 
 H = TypeVar("H", bound=Hashable)
@@ -99,9 +100,15 @@ class RecordedGpu(Struct, frozen=True, omit_defaults=True):
     memory_used: int | None = None
     processes: Sequence[Process] | None = None
     fields: Mapping[str, int | float | str] = {}
+    instances_listed: bool = True
+
+
+_OF_GPU = RecordedGpu.__struct_fields__[1:]
 
 
 class RecordedReadings(Struct, frozen=True, kw_only=True):
+    """Whether it came with a problem is in `Recording.sources`."""
+
     kinds: Sequence[str] = ()
     points: Sequence[RecordedPoint] = ()
     events: Sequence[RecordedEvent] = ()
@@ -123,6 +130,11 @@ class Recording(Struct, frozen=True, kw_only=True):
     attributes: Sequence[Items] = ()
     readings: Mapping[str, RecordedReadings] = {}
 
+    def __post_init__(self) -> None:
+        LedgerSettings(
+            idle_threshold=self.idle_threshold
+        )  # Raises `ValueError` if a replay could not use it.
+
     def restore(self) -> tuple[Snapshot, dict[str, Readings]]:
         """As `Agent.collect` gave it. Raises `IndexError` where a place is not in its list."""
         metrics = [_metric(metric) for metric in self.metrics]
@@ -143,7 +155,7 @@ class Recording(Struct, frozen=True, kw_only=True):
             )
 
         def gpu(g: RecordedGpu) -> GpuReading:
-            return GpuReading(self.devices[g.subject], g.busy, g.energy, g.memory_used, g.processes, g.fields)
+            return GpuReading(self.devices[g.subject], **{name: getattr(g, name) for name in _OF_GPU})
 
         return self.snapshot.restore(), {
             name: Readings(
@@ -180,7 +192,7 @@ def record(scene: Scene) -> Recording:
         )
 
     def gpu(g: GpuReading) -> RecordedGpu:
-        return RecordedGpu(devices[g.device], g.busy, g.energy, g.memory_used, g.processes, g.fields)
+        return RecordedGpu(devices[g.device], **{name: getattr(g, name) for name in _OF_GPU})
 
     readings = {
         name: RecordedReadings(

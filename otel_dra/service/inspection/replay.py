@@ -37,7 +37,10 @@ class ReplayAgent(Agent):
             name: structs.replace(pipeline, receivers=tuple(self._recorded))
             for name, pipeline in config.service.pipelines.items()
         }
-        service = structs.replace(config.service, storage=StorageSettings(), pipelines=pipelines)
+        ledger = structs.replace(config.service.ledger, idle_threshold=first.idle_threshold)
+        service = structs.replace(
+            config.service, storage=StorageSettings(), pipelines=pipelines, ledger=ledger
+        )
         node = NodeSettings(name=first.node, api_server=ApiServerSettings(enabled="false"))
         super().__init__(replace(config, node=node, service=service))
         own_pod = next((one.own_pod for one in recordings if one.own_pod), None)

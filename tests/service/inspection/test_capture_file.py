@@ -50,6 +50,7 @@ def test_a_capture_of_version_1_still_replays():
         (WHOLE.replace(b"pod1", b"pod2"), "checksum"),
         (with_header(WHOLE[:-500], crc32=None), "in cycle 1"),
         (with_header(WHOLE.replace(b'"subject":0', b'"subject":99'), crc32=None), "refers to a device"),
+        (with_header(WHOLE.replace(b'threshold":0.05', b'threshold":5'), crc32=None), "idle_threshold"),
         (gzip.compress(WHOLE)[:-100], "cannot be decompressed"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

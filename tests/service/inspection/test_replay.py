@@ -6,16 +6,20 @@ import msgspec
 import pytest
 
 from otel_dra.model.attributes import Attributes
-from otel_dra.model.batch import Point
+from otel_dra.model.batch import Event, Point
 from otel_dra.model.metric import Metric
-from otel_dra.model.readings import Readings
-from otel_dra.service.inspection import capture_file
+from otel_dra.model.readings import GpuReading, Readings
+from otel_dra.node.api.view import ApiView
+from otel_dra.service.config import load_config
+from otel_dra.service.inspection import capture_file, recording
 from otel_dra.service.inspection.anonymity import Anonymizer
+from otel_dra.service.inspection.recent import Recent
 from otel_dra.service.inspection.recording import record
+from otel_dra.service.inspection.replay import ReplayAgent
 from otel_dra.simulator.scenario import Claim, ClaimedGpu, Container, OtherDevice, Pod, gpu_uuid
 from otel_dra.simulator.stories import busy_node
 from tests.support.agent import rig
-from tests.support.inspection import capture_of, replayed, scenes
+from tests.support.inspection import SAMPLE, capture_of, replayed, scenes
 
 IDENTIFYING = re.compile(r"k8s\.|hw\.(id|parent)|dra\.(claim|pool|device|request)\.|dra\.workload\.name")
 
@@ -98,9 +102,38 @@ def test_a_relayed_point_survives_with_its_metric_and_loses_its_names(original):
     cycle = msgspec.structs.replace(
         scene.cycle, readings={"nvml": Readings([Point(metric, math.nan, labels)])}
     )
-    (recording,) = capture_file.decode(capture_of([Anonymizer()(record(scene._replace(cycle=cycle)))]))
-    (point,) = recording.restore()[1]["nvml"].points
+    (anonymized,) = capture_file.decode(capture_of([Anonymizer()(record(scene._replace(cycle=cycle)))]))
+    (point,) = anonymized.restore()[1]["nvml"].points
     assert (point.metric.prometheus_name, math.isnan(point.value)) == (metric.name, True)
     assert point.attributes.get("gpu") == "3"
-    assert point.attributes.get("Hostname") == recording.node == "node-1"
+    assert point.attributes.get("Hostname") == anonymized.node == "node-1"
     assert point.attributes.get("pod") != "private"
+
+
+@pytest.mark.parametrize(
+    ("original_type", "recorded", "left_out"),
+    [
+        (GpuReading, recording.RecordedGpu, {"device"}),
+        (Readings, recording.RecordedReadings, {"problem"}),
+        (Point, recording.RecordedPoint, set()),
+        (Event, recording.RecordedEvent, set()),
+        (ApiView, recording.RecordedApi, set()),
+    ],
+)
+def test_a_recording_has_each_field_of_the_input(original_type, recorded, left_out):
+    assert set(original_type.__struct_fields__) - set(recorded.__struct_fields__) == left_out
+
+
+def test_a_stuck_driver_replays_as_down_with_its_instances_only_remembered():
+    stages = "{receivers: [agent], exporters: [debug]}"
+    config = load_config(None, ["exporters={debug: }", f"service.pipelines={{logs: {stages}}}"])
+    with ReplayAgent(config, capture_file.read(SAMPLE)) as agent:
+        snapshot, readings = agent.collect()
+        silent = [GpuReading(g.device, instances_listed=bool(g.device.parent)) for g in readings["nvml"].gpus]
+        agent.telemetry.source("nvml", "swordfish")
+        cycle = agent.process(snapshot, {"nvml": Readings(gpus=silent, problem="swordfish")})
+        content = capture_of([record(Recent(agent).add(cycle))])
+    with ReplayAgent(config, capture_file.decode(content)) as again:
+        assert again.cycle().inventory.remembered == cycle.inventory.remembered != frozenset()
+        assert again.telemetry.sources["nvml"].problem
+    assert b"swordfish" not in content
