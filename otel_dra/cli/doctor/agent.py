@@ -69,8 +69,9 @@ def check_health(exam: Examination) -> Iterator[Finding]:
 
 def check_port(exam: Examination, endpoint: str, key: str) -> Finding:
     port = parse_endpoint(endpoint)[1]
-    # An agent that cannot have its ports does not get as far as its control socket.
-    if exam.attached or (exam.agent and exam.agent.listens_on(port)):
+    # An agent that cannot have its ports does not get as far as its control socket. But its config may name
+    # another port than this one, so that goes only for an agent that cannot be looked into.
+    if exam.agent.listens_on(port) if exam.agent and exam.agent.is_in_sight() else exam.attached:
         return passed(f"the running agent listens on {endpoint}")
     server = HttpServer(endpoint, {})
     try:

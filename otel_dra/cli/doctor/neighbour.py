@@ -17,6 +17,9 @@ _LISTENING = "0A"
 class Neighbour(NamedTuple):
     pid: int
 
+    def is_in_sight(self) -> bool:
+        return bool(self._open())
+
     def has_open(self, path: Path) -> bool:
         return os.path.realpath(path) in self._open()
 

@@ -1,7 +1,9 @@
 """`doctor` beside a running agent."""
 
 import contextlib
+import json
 import signal
+import socket
 import time
 from types import SimpleNamespace
 
@@ -11,7 +13,7 @@ from otel_dra.receivers.nvml import supervisor
 from otel_dra.service.agent import Agent
 from otel_dra.service.config import parse_config
 from otel_dra.service.inspection.server import ControlServer
-from tests.support.agent import Running, config_for, otel_dra
+from tests.support.agent import Running, config_for, merged, otel_dra
 from tests.support.doctor import Outcome
 from tests.support.ports import free_port
 from tests.support.waiting import wait_for
@@ -34,6 +36,12 @@ def test_the_agents_ports_lock_and_release_are_left_alone(node, tmp_path, monkey
         assert (result.returncode, result.stderr) == (0, ""), result.stdout
         assert result.stdout.endswith("0 failures, 0 warnings\n")
         assert result.stdout.count("the running agent") == 3
+
+        if control:  # An edited config finds this agent too, but the agent does not have its port.
+            with socket.create_server(("127.0.0.1", 0)) as taken:
+                moved = {"service": {"health": {"endpoint": f"127.0.0.1:{taken.getsockname()[1]}"}}}
+                edited = merged(json.loads(agent.config_file.read_text()), moved)
+                assert Outcome(edited, tmp_path).causes == {"cannot_listen"}
 
         def released():
             agent.wait_for_cycles(2)
