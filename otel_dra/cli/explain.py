@@ -26,8 +26,8 @@ Examples:
 def command(choice: FeedChoice, kind: str, name: str, form: str) -> None:
     """Show each step from podresources to a GPU's UUID or to CPUs, or the step that fails and its remedy.
 
-    NAME is NAMESPACE/NAME for a pod or a claim. For a device it is a UUID, the beginning of one, or a GPU's
-    index. The exit status is 1 if there is no such thing on this node.
+    NAME is NAMESPACE/NAME for a pod or a claim. For a device it is a UUID, the beginning of one, a GPU's
+    index, or a DRA name such as gpu-3. The exit status is 1 if there is no such thing on this node.
     """
     namespace, _, own_name = name.partition("/")
     if kind != "device" and not (namespace and own_name and "/" not in own_name):

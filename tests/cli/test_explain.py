@@ -1,15 +1,18 @@
 import json
+import re
 from typing import get_args
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
-from otel_dra.allocation.values import Status
+from otel_dra.allocation.values import UNRESOLVED, Status
 from otel_dra.cli.explanation.findings import Explainer
-from otel_dra.cli.explanation.verdicts import OF_STATUS
+from otel_dra.cli.explanation.verdicts import OF_SITUATION, OF_STATUS
+from otel_dra.cli.view.screen import Screen
 from otel_dra.service.inspection.topics import EVIDENCE
 from otel_dra.simulator.scenario import gpu_uuid
-from tests.support.agent import rig
+from tests.support.agent import ROOT, rig
 from tests.support.inspection import SAMPLE, invoke, scenes
 
 
@@ -31,6 +34,7 @@ STORY = {
         pod("nic", {"others": [{"driver": "nic.example.com", "name": "eth1"}]}),
         pod("pinned", {"cpus": "2-5"}, effective_cpus="2-6"),
         pod("plain"),
+        pod("warming", role="init", resources={"nvidia.com/gpu": [gpu_uuid(3)]}, processes=[{"gpu": 3}]),
     ],
     "host_processes": [{"gpu": 2}],
     "dra": {"cpu_mode": "individual"},
@@ -45,9 +49,14 @@ def evidence_of(running):
 
 
 @pytest.fixture(scope="module")
-def explainer():
+def evidence():
     with rig(STORY, api=True) as running:
-        return Explainer(evidence_of(running))
+        return evidence_of(running)
+
+
+@pytest.fixture
+def explainer(evidence):
+    return Explainer(evidence)
 
 
 def statuses(explanation):
@@ -58,6 +67,11 @@ def test_every_status_but_holding_has_a_remedy():
     assert {status for status, verdict in OF_STATUS.items() if verdict.remedy} == set(get_args(Status)) - {
         "holds"
     }
+
+
+def test_the_manual_has_every_status():
+    page = (ROOT / "docs/troubleshooting.md").read_text()
+    assert {s for s in (*OF_STATUS, *OF_SITUATION) if f"`{s}`" not in page} == set(UNRESOLVED)
 
 
 @pytest.mark.parametrize(
@@ -72,6 +86,7 @@ def test_every_status_but_holding_has_a_remedy():
         ("nic", ["holds"]),
         ("pinned", ["holds", "drift"]),
         ("plain", ["no_devices"]),
+        ("warming", ["grant_unknown"]),
     ],
 )
 def test_each_kind_of_pod_is_told_apart(explainer, name, expected):
@@ -88,6 +103,43 @@ def test_a_device_shows_its_holders_watchers_and_users(explainer):
         ("no_grant", ""),
         ("no_grant", "ns/squatter/ctr"),
     }
+
+
+def test_an_init_container_on_a_device_plugin_gpu_is_shown_and_neither_accused_nor_a_holder(evidence):
+    (finding,) = Explainer(evidence).device("3").findings
+    assert (finding.status, finding.holder) == ("grant_unknown", "ns/warming/ctr")
+    assert (finding.use.memory_bytes, "init container" in finding.steps[-1]) == (2**30, True)
+    for size in ((80, 24), (80, 45), (200, 50)):
+        lines = [line.plain for line in Screen("").draw(evidence.overview, *size)]
+        assert "grant unknown" in next(line for line in lines if "ns/warming" in line)
+        assert "1 of 4 devices held" in lines[1]
+
+
+def test_a_dra_name_is_not_taken_for_the_beginning_of_a_uuid(evidence):
+    no_api = replace(evidence, snapshot=replace(evidence.snapshot, api=None))
+    for explainer in map(Explainer, (evidence, no_api)):
+        assert [explainer.device(f"gpu-{n}").name for n in (0, 2)] == [gpu_uuid(0), gpu_uuid(2)]
+        assert statuses(explainer.device("gpu-00")) == ["device_not_here"]
+
+
+def test_a_beginning_that_several_uuids_have_lists_them(explainer):
+    (finding,) = explainer.device("GPU-0").findings
+    assert (finding.status, len(finding.steps)) == ("device_ambiguous", 4)
+
+
+def test_a_pod_holds_what_none_of_its_containers_has_and_a_lost_gpu_is_not_called_listed():
+    claim = {"name": "both", "gpus": [{"gpu": 0, "request": "a"}, {"gpu": 1, "request": "b"}]}
+    story = {
+        "gpus": [{"minor": 0, "faults": [{"kind": "lost", "start": 5}]}, {"minor": 1}],
+        "pods": [{"namespace": "ns", "name": "p", "claims": [claim], "containers": [{"claims": ["both/a"]}]}],
+    }
+    with rig(story, api=True) as running:
+        evidence = evidence_of(running)
+    held = {f.holder: f for f in Explainer(evidence).pod(("ns", "p")).findings if f.status == "holds"}
+    assert held["ns/p/ctr"].steps[-1] == "the GPU's hw.status is failed now"
+    assert "none of its containers" in held["ns/p"].meaning
+    assert held["ns/p"].use == evidence.overview.gpus[1].holders[0]
+    assert any(re.search("└ ns/p +0%.* both", line.plain) for line in Screen("").plain(evidence.overview))
 
 
 @pytest.mark.parametrize(
@@ -113,9 +165,12 @@ def test_without_the_api_server_a_contest_and_a_silent_kubelet_are_named():
         assert "node.api_server.enabled" in finding.remedy
 
         running.node.kubelet.stop()
+        newer = {**STORY, "pods": [*STORY["pods"][:2], STORY["pods"][3]]}
+        running.node.update(msgspec.convert(newer, type(running.node.scenario)))
         silent = Explainer(evidence_of(running))
     assert statuses(silent.pod(("ns", "holder"))) == ["kubelet_silent", "claim_unverified"]
     assert statuses(silent.pod(("ns", "new"))) == statuses(silent.device("3")) == ["kubelet_silent"]
+    assert statuses(silent.pod(("ns", "squatter"))) == ["kubelet_silent", "grant_unknown"]
     assert "kubelet.sock" in silent.pod(("ns", "new")).findings[0].steps[0]
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
-from otel_dra.allocation.values import DEVICE_UNKNOWN, Allocation
-from otel_dra.cli.explanation.verdicts import NOT_WATCHED, OF_SITUATION, OF_STATUS, Outcome
+from otel_dra.allocation.values import DEVICE_UNKNOWN, UNRESOLVED, Allocation
+from otel_dra.cli.explanation.verdicts import HELD_BY_POD, NOT_WATCHED, OF_SITUATION, OF_STATUS, Outcome
 from otel_dra.model.cpulist import format_cpu_list
 from otel_dra.model.subjects import Device
 from otel_dra.node.api.view import ApiView, Name
@@ -17,6 +18,7 @@ from otel_dra.service.inspection.topics import Evidence
 
 # The source whose failure can be behind a status.
 _NEEDS = {"claim_unverified": "api_server", "device_not_found": "nvml", "cpus_not_found": "cdi"}
+_DRA_NAME = re.compile(r"gpu-[0-9]{1,3}(-mig-.+)?")
 
 
 class Finding(Struct, frozen=True, kw_only=True):
@@ -56,10 +58,10 @@ class Explainer:
         own = [a for a in self._evidence.allocations if a.holder.name[:2] == name]
         findings = [*self._allocations(own), *self._unlisted_claims(name, own)]
         findings += [
-            self._without_grant(gpu.id, use)
+            self._mere_user(gpu.id, use)
             for gpu in self._gpus.values()
             for use in gpu.holders
-            if use.source == "none" and (use.namespace, use.pod) == name
+            if not use.holds and (use.namespace, use.pod) == name
         ]
         listed = {(pod.namespace, pod.name) for pod in self._listed}
         known = {
@@ -99,10 +101,13 @@ class Explainer:
         return self._explanation("claim", label, findings + self._dra_missing(), found=found)
 
     def device(self, wanted: str) -> Explanation:
-        """By UUID, by the beginning of one, or by a board's index."""
+        """By UUID, by the beginning of one, by a board's index, or by a DRA name such as `gpu-3`."""
         devices = self._evidence.devices
         fits = [d for d in devices if wanted == d.id or (wanted == str(d.index) and not d.parent)]
-        fits = fits or [d for d in devices if d.id.lower().startswith(wanted.lower())]
+        if _DRA_NAME.fullmatch(wanted):  # It must not pass for the beginning of `GPU-3fa8...`.
+            fits = self._by_dra_name(wanted)
+        elif not fits:
+            fits = [d for d in devices if d.id.lower().startswith(wanted.lower())]
         if len(fits) == 1:
             family = [d for d in devices if fits[0].id in (d.id, d.parent)]
             findings = [finding for device in family for finding in self._of_device(device)]
@@ -111,12 +116,23 @@ class Explainer:
         # A GPU that has fallen off the bus is still held.
         if held := [a for a in self._evidence.allocations if a.device and a.device.id == wanted]:
             return self._explanation("device", wanted, list(self._allocations(held)))
+        if fits:
+            ambiguous = _situation("device_ambiguous", wanted, [_described(d) for d in fits])
+            return self._explanation("device", wanted, [ambiguous], found=False)
         problem = self._overview.problem("nvml")
         steps = [f"NVML cannot be read: {problem}" if problem else f"NVML lists {len(devices)} devices"]
-        steps += [f"{len(fits)} UUIDs begin like that"] if fits else _nearest(wanted, (d.id for d in devices))
+        steps += _nearest(wanted, (d.id for d in devices))
         return self._explanation(
             "device", wanted, [_situation("device_not_here", wanted, steps)], found=False
         )
+
+    def _by_dra_name(self, name: str) -> list[Device]:
+        """As attribution resolved it, or else by its ResourceSlice, or else by its minor number."""
+        ids: set[object] = {a.device.id for a in self._evidence.allocations if a.device and a.name == name}
+        offered = (pool.devices[name] for pool in self._api.pools.values() if name in pool.devices)
+        ids = ids or {device.attributes.get("uuid") for device in offered} - {None}
+        devices = self._evidence.devices
+        return [d for d in devices if (d.id in ids if ids else not d.parent and name == f"gpu-{d.minor}")]
 
     def _explanation(
         self, kind: str, name: str, findings: list[Finding], *, found: bool = True
@@ -156,16 +172,15 @@ class Explainer:
 
     def _allocation(self, a: Allocation, alike: int) -> Finding:
         verdict = OF_STATUS[a.status]
+        if a.status == "holds" and a.source == "dra" and not a.holder.container:
+            verdict = HELD_BY_POD
         if a.status == "holds" and not a.device and a.cpus is None:
             verdict = NOT_WATCHED[a.kind]
         steps = list(a.steps)
         if alike:
             steps.insert(1, f"the claim has {alike} more devices of that driver")
         if a.device:
-            listed = a.device.id in self._gpus
-            steps.append(
-                _described(a.device) if listed else f"NVML listed {a.device.id} earlier, and does not now"
-            )
+            steps += self._in_nvml(a.device)
         if (source := _NEEDS.get(a.status)) and (problem := self._overview.problem(source)):
             steps.append(f"{source} cannot be read: {problem}")
         gpu = self._gpus.get(a.device.id) if a.device else None
@@ -191,23 +206,42 @@ class Explainer:
                 [a for a in self._evidence.allocations if a.device and a.device.id == device.id]
             )
         )
-        if not any(finding.status in ("holds", "claim_unverified") for finding in findings):
+        users = [self._mere_user(device.id, use) for use in (gpu.holders if gpu else ()) if not use.holds]
+        if not any(f.status in ("holds", "claim_unverified", "grant_unknown") for f in (*findings, *users)):
             lost = [a for a in self._evidence.allocations if a.kind == "gpu" and a.status in DEVICE_UNKNOWN]
             status = "partitioned" if device.mig_mode else "holders_unknown" if lost else "free"
-            steps = [_described(device), *([] if device.mig_mode else ["no container's grant leads to it"])]
+            steps = self._in_nvml(device) + ["no container's grant leads to it"] * (not device.mig_mode)
             steps += [f"{a.holder} holds {a.name} ({a.status})" for a in lost if not device.mig_mode]
             findings.insert(0, _situation(status, device.id, steps, device=device.id))
-        users = gpu.holders if gpu else ()
-        return findings + [self._without_grant(device.id, use) for use in users if use.source == "none"]
+        return findings + users
 
-    def _without_grant(self, device: str, use: Use) -> Finding:
+    def _in_nvml(self, device: Device) -> list[str]:
+        gpu, board = self._gpus.get(device.id), self._gpus.get(device.board)
+        if gpu is None:
+            return [f"NVML listed {device.id} earlier, and does not now"]
+        if problem := self._overview.problem("nvml"):
+            return [_described(device, "listed"), f"NVML cannot be read now: {problem}"]
+        if board and board.state not in ("ok", "unknown"):
+            return [_described(device, "listed"), f"the GPU's hw.status is {board.state} now"]
+        return [_described(device)]
+
+    def _mere_user(self, device: str, use: Use) -> Finding:
         steps = [f"NVML lists a process on {device}"]
-        if use.pod:
-            steps += [f"its cgroup is that of {use.name}", "podresources gives that container no such device"]
-        else:
-            steps += ["its cgroup is no container's"]
+        steps.append(f"its cgroup is that of {use.name}" if use.pod else "its cgroup is no pod's")
+        if use.source == "unknown":
+            steps.append(self._why_unknown(use))
+        elif use.pod:
+            steps.append("podresources gives that container no such device")
+        status = "no_grant" if use.source == "none" else "grant_unknown"
         title, holder = f"{use.name}: {device}", use.name if use.pod else ""
-        return _situation("no_grant", title, steps, holder=holder, device=device, use=use)
+        return _situation(status, title, steps, holder=holder, device=device, use=use)
+
+    def _why_unknown(self, use: Use) -> str:
+        if self._snapshot.kubelet is None:
+            return "podresources does not answer"
+        if any(str(a.holder) == use.name and a.status in UNRESOLVED for a in self._evidence.allocations):
+            return "that container has an allocation that is unresolved"
+        return "podresources does not list that container, as it lists no init container"
 
     def _unlisted_claims(self, name: Name, own: Sequence[Allocation]) -> Iterator[Finding]:
         spec = self._api.pods.get(name)
@@ -263,10 +297,10 @@ def _situation(
     )
 
 
-def _described(device: Device) -> str:
+def _described(device: Device, lists: str = "lists") -> str:
     what = f"a {device.profile} instance of GPU {device.index}" if device.parent else f"GPU {device.index}"
     minor = "" if device.minor is None else f", minor {device.minor}"
-    return f"NVML lists {device.id} as {what} ({device.model}{minor})"
+    return f"NVML {lists} {device.id} as {what} ({device.model}{minor})"
 
 
 def _nearest(name: str, known: Iterable[str]) -> list[str]:

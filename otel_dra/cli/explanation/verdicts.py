@@ -87,6 +87,12 @@ OF_STATUS: dict[Status, Verdict] = {
     ),
 }
 
+HELD_BY_POD = Verdict(
+    "ok",
+    "The pod holds this, though none of its containers has it now, as after an init container. Its series "
+    "have no container name.",
+)
+
 NOT_WATCHED = {
     "gpu": Verdict(
         "note",
@@ -128,6 +134,7 @@ OF_SITUATION = {
         "NVML lists no such device on this node.",
         "`otel-dra top --format json` lists the UUIDs that the agent sees.",
     ),
+    "device_ambiguous": Verdict("failed", "Several devices fit.", "Give more of the UUID."),
     "not_admitted": Verdict(
         "note",
         "The pod belongs to this node, but the kubelet does not list it, so it holds nothing.",
@@ -136,7 +143,7 @@ OF_SITUATION = {
     "pod_finished": Verdict("note", "The pod has finished, and holds nothing.", OF_STATUS["finished"].remedy),
     "no_devices": Verdict(
         "note",
-        "The pod has no claim, no device and no exclusive CPUs.",
+        "No container of the pod has a claim, a device or exclusive CPUs.",
         "To get one, a container names a claim in resources.claims or a resource in resources.limits. "
         "Exclusive CPUs need a CPU claim, or a Guaranteed pod under the static CPU manager.",
     ),
@@ -157,6 +164,13 @@ OF_SITUATION = {
         "dra.allocation.source=none.",
         "Look for a privileged container, or NVIDIA_VISIBLE_DEVICES in its image or environment. Give it a "
         "claim or take that access away. For a host process, `nvidia-smi` on the node names it.",
+    ),
+    "grant_unknown": Verdict(
+        "note",
+        "It uses the GPU, and may well have been given it. Its busy time and memory are reported with no "
+        "dra.allocation.source, and it does not count as a holder.",
+        "Nothing, for an init container with a device-plugin GPU. Otherwise `otel-dra doctor` names what "
+        "hides the grant.",
     ),
     "free": Verdict("ok", "No one holds it, so its series carry no pod."),
     "partitioned": Verdict("ok", "It is in MIG mode, so only its instances can be held."),

@@ -92,6 +92,8 @@ def holder(use: Use, *, container: bool = True) -> Text:
 def grant(use: Use) -> Text:
     if use.source == "none":
         return text("no grant", BAD)
+    if use.source == "unknown":
+        return text("grant unknown", FAINT)
     return text(",".join(use.claims) or use.resource or use.source.replace("_", " "), FAINT)
 
 

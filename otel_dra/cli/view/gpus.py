@@ -79,7 +79,7 @@ def with_holders_beside(overview: Overview, width: int) -> list[Text]:
         if not device.holders:
             rows.append([*figures, text(_vacancy(device, overview), FAINT), note or _climate(device)])
         for place, use in enumerate(device.holders):
-            own = cells.grant(use) if use.source == "none" else cells.idleness(use)
+            own = cells.idleness(use) if use.holds else cells.grant(use)
             if not own and len(device.holders) > 1:
                 own = text("uses ", FAINT) + cells.percent(use.utilization)
             name = cells.holder(use, container=False)
@@ -117,7 +117,8 @@ def by_board(overview: Overview, width: int) -> list[Text]:
         alarms = [*filter(None, (_alarm(part, overview) for part in (board, *board.instances)))]
         alarms += [text(f"{intruding} no grant", BAD)] * bool(intruding)
         alarms += [text(f"{idle} idle", WARN)] * bool(idle)
-        who = cells.holder(uses[0], container=False) if len(uses) == 1 else text(f"{len(uses)} holders")
+        several = text(f"{len(uses)} {'holders' if all(use.holds for use in uses) else 'users'}")
+        who = cells.holder(uses[0], container=False) if len(uses) == 1 else several
         limit = sum(part.memory_limit_bytes or 0 for part in parts)
         rows.append(
             [
@@ -166,7 +167,7 @@ def _tiles(board: Gpu, overview: Overview) -> Iterator[Text]:
         if part.profile and not part.holders:
             yield label + text(f"     {_vacancy(part, overview)}", FAINT)
         for use in part.holders:
-            mark = cells.grant(use) if use.source == "none" else cells.idleness(use)
+            mark = cells.idleness(use) if use.holds else cells.grant(use)
             figure = mark or cells.fitted(cells.percent(use.utilization), 4, right=True)
             yield joined([label + figure, cells.holder(use, container=False)])
 

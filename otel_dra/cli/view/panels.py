@@ -82,14 +82,16 @@ def status(overview: Overview, width: int) -> list[Text]:
 def namespaces(overview: Overview, width: int) -> list[Text]:
     """A shared device counts evenly for its holders, and a MIG instance by its share of the board."""
     held: dict[str, float] = {}
+    measured: dict[str, float] = {}
     busy: dict[str, float] = {}
     memory: Counter[str] = Counter()
     idlest: dict[str, Use] = {}
     for device in overview.devices:
-        granted = [use for use in device.holders if use.source != "none"]
+        granted = [use for use in device.holders if use.holds]
         for use in granted:
             held[use.namespace] = held.get(use.namespace, 0) + device.share / len(granted)
             if use.utilization is not None:
+                measured[use.namespace] = measured.get(use.namespace, 0) + device.share / len(granted)
                 busy[use.namespace] = busy.get(use.namespace, 0) + device.share * use.utilization
             memory[use.namespace] += use.memory_bytes or 0
             idlest[use.namespace] = max(
@@ -101,7 +103,7 @@ def namespaces(overview: Overview, width: int) -> list[Text]:
 
     rows = []
     for name in sorted({*held, *cpus}, key=lambda name: (-held.get(name, 0), name)):
-        used = busy[name] / held[name] if name in busy and held[name] else None
+        used = busy[name] / measured[name] if measured.get(name) else None
         rows.append(
             [
                 text(name, cells.namespace_style(name)),

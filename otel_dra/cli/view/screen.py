@@ -188,7 +188,7 @@ class _Node:
                 "GPUs", [], text("none" if self._whole.problem("nvml") is None else "unknown", FAINT)
             )
         parts = [device for device in self._whole.devices if not device.mig_mode]
-        held = sum(any(use.source != "none" for use in part.holders) for part in parts)
+        held = sum(any(use.holds for use in part.holders) for part in parts)
         watts = [board.power_watts for board in boards if board.power_watts is not None]
         facts = [f"{held} of {cells.counted(len(parts), 'device')} held", f"{sum(watts):.0f} W" * bool(watts)]
         note = joined([self._choice, text(" · ".join(filter(None, facts)), FAINT)], "  ")

@@ -17,11 +17,16 @@ class Use(Struct, frozen=True, kw_only=True):
     pod: str
     container: str
     source: str
+    """As `dra.allocation.source`, or `unknown` for a user whose grant is neither seen nor ruled out."""
     claims: tuple[str, ...] = ()
     resource: str = ""
     utilization: float | None = None
     memory_bytes: int | None = None
     idle_seconds: float | None = None
+
+    @property
+    def holds(self) -> bool:
+        return self.source not in ("none", "unknown")
 
     @property
     def name(self) -> str:
@@ -48,7 +53,7 @@ class Gpu(Struct, frozen=True, kw_only=True):
     last_xid_time: float | None = None
     history: tuple[float | None, ...] = ()
     holders: tuple[Use, ...] = ()
-    """Users without a grant too, with the source `none`."""
+    """Mere users too, with the source `none` or `unknown`."""
     instances: tuple[Gpu, ...] = ()
 
 

@@ -65,8 +65,8 @@ class _Figures:
             if account.device:
                 self._users.setdefault(account.device.id, {})[account.attributes] = account.allocations
         for metric, attributes in self._totals:
-            if metric in _GAUGES and attributes.get(keys.SOURCE) == "none":
-                self._users.setdefault(attributes.get(keys.HW_ID) or "", {})[attributes] = ()
+            if metric in _GAUGES and attributes.get(keys.SOURCE) in (None, "none"):
+                self._users.setdefault(attributes.get(keys.HW_ID) or "", {}).setdefault(attributes, ())
 
     def gpu(self, device: Device) -> Gpu:
         def points(metric: Metric) -> list[Point]:
@@ -134,7 +134,7 @@ class _Figures:
             namespace=attributes.get(keys.NAMESPACE) or "",
             pod=attributes.get(keys.POD) or "",
             container=attributes.get(keys.CONTAINER) or "",
-            source=grants[0].source if grants else "none",
+            source=grants[0].source if grants else attributes.get(keys.SOURCE) or "unknown",
             claims=tuple(sorted({grant.claim_name for grant in grants if grant.claim_name})),
             resource=next((grant.resource for grant in grants if grant.resource), ""),
             utilization=self._total(allocation.GPU_UTILIZATION, attributes),

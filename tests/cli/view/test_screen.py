@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from otel_dra.cli.view import panels
 from otel_dra.cli.view.screen import Screen
 from otel_dra.service.inspection.overview import Part, Unresolved
 from otel_dra.service.inspection.summary import summarize
@@ -93,6 +94,13 @@ def test_no_gpu_is_called_free_while_the_kubelet_is_silent():
     assert "free" in row_with(drawn(sample_overview()), "5 H100")
     silent = replace(sample_overview(), sources=(Part("podresources", "no socket"),))
     assert "no known holder" in row_with(drawn(silent), "5 H100")
+
+
+def test_a_gpu_with_no_reading_does_not_lower_its_namespaces_utilisation():
+    busy = sample_overview().gpus[0]
+    unread = replace(busy, holders=(replace(busy.holders[0], utilization=None),))
+    _, row = panels.namespaces(replace(sample_overview(), gpus=(busy, unread), cpu_holders=()), 80)
+    assert "2.00" in row.plain and f"{busy.holders[0].utilization:.0%}" in row.plain
 
 
 def test_a_node_with_nothing_to_read_is_drawn():
