@@ -25,8 +25,10 @@ MAX_VALUES = 50_000
 """Counted with each alias expanded."""
 
 _NULLS = ("", "~", "null", "Null", "NULL")
-_REFERENCE = re.compile(r"\$\$|\$\{([^}]{0,4096})\}")
+_REFERENCE = re.compile(r"\$\$|\$\{([^}]*)(\})?")  # One that is never closed is read once, not at each `${`.
 _VARIABLE = re.compile(r"(?:env:)?([A-Za-z_][A-Za-z0-9_]*)(?::-(.*))?", re.DOTALL)
+_NO_BREAK_SPACE = re.compile("[\xa0\u2007\u202f]")
+_USE_A_SPACE = "there is a no-break space; replace it with an ordinary one, or quote the value that needs it"
 
 
 class Unquoted(str):
@@ -62,11 +64,22 @@ def parse(text: str, *, substitute: bool = True) -> Any:
         line = [*text.splitlines(), ""][min(number, len(text.splitlines()))]
         if "\t" in line[: len(line) - len(line.lstrip())]:
             raise ConfigError(f"line {number + 1}: a tab is used for indentation; use spaces") from None
-        hint = "; inside {...} or [...], put quotes around ${...}" if re.search(r"[{\[].*\$\{", line) else ""
+        # The parser may stumble only on the line after.
+        for at, each in enumerate(text.splitlines()[: number + 1], 1):
+            if at >= number and _NO_BREAK_SPACE.search(each):
+                raise ConfigError(f"line {at}: {_USE_A_SPACE}") from None
+        in_brackets = re.match(r"[^{\[]*[{\[].*\$\{", line)
+        hint = "; inside {...} or [...], put quotes around ${...}" if in_brackets else ""
         raise ConfigError(f"line {number + 1}: this is not valid YAML: {error.problem}{hint}") from None
     except yaml.reader.ReaderError as error:
         number = text.count("\n", 0, error.position) + 1
         raise ConfigError(f"line {number}: there is a control character; remove it") from None
+    except (ValueError, OverflowError):  # The parser passes on what `chr` says of an escape.
+        escape = re.search(r"\\U(?!000|0010)[0-9A-Fa-f]{8}", text)
+        number = text.count("\n", 0, escape.start() if escape else 0) + 1
+        raise ConfigError(
+            f"line {number}: a number or a \\U escape is out of range; write a backslash as \\\\"
+        ) from None
 
 
 class _Builder:
@@ -121,6 +134,7 @@ class _Builder:
         while not isinstance(key := next(self._events), yaml.MappingEndEvent):
             if not isinstance(key, yaml.ScalarEvent):
                 raise _at(key, "a key must be plain text")
+            _refuse_no_break_space(key)
             value = self._node(next(self._events), depth + 1)
             if key.value == "<<" and not key.style:
                 for other in value if isinstance(value, list) else [value]:
@@ -134,6 +148,7 @@ class _Builder:
         return merged | own
 
     def _scalar(self, event: yaml.ScalarEvent) -> str | None:
+        _refuse_no_break_space(event)
         quoted = bool(event.style) or event.tag == "tag:yaml.org,2002:str"
         if not quoted and event.value in _NULLS:
             return None
@@ -145,6 +160,12 @@ class _Builder:
         return Substituted(text) if _REFERENCE.fullmatch(event.value) else text
 
 
+def _refuse_no_break_space(event: yaml.ScalarEvent) -> None:
+    """It looks like a space, comes with text that is copied from a web page, and separates nothing."""
+    if not event.style and _NO_BREAK_SPACE.search(event.value):
+        raise _at(event, _USE_A_SPACE)
+
+
 def _untab(match: re.Match[str]) -> str:
     return f"{match[1]} " if match[1] else match[0].replace("\t", " ")
 
@@ -152,6 +173,8 @@ def _untab(match: re.Match[str]) -> str:
 def _variable(reference: re.Match[str], event: yaml.Event) -> str:
     if reference[0] == "$$":
         return "$"
+    if not reference[2]:
+        return reference[0].replace("$$", "$")
     match = _VARIABLE.fullmatch(reference[1])
     if not match:
         raise _at(event, "write a variable as ${env:NAME} or ${env:NAME:-default}, and a dollar sign as $$")

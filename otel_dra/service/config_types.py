@@ -21,6 +21,8 @@ T = TypeVar("T")
 REDACTED = "[REDACTED]"
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+_HEADER_NAME = re.compile(r"[0-9A-Za-z_.-]+")
 
 
 def convert(value: Any, kind: type[T], path: str) -> T:
@@ -170,16 +172,35 @@ def _error(path: str, problem: str) -> ConfigError:
     return ConfigError(f"{path}: {problem}" if path else problem)
 
 
-def printable(value: Any) -> Any:
-    """Settings as plain values that read back the same, but for secrets."""
+def printable(value: Any, key: str = "") -> Any:
+    """Settings as plain values that read back the same, but for secrets. `key` is the value's own."""
     if isinstance(value, msgspec.Struct):
-        return {f.encode_name: printable(getattr(value, f.name)) for f in msgspec.structs.fields(value)}
+        fields = msgspec.structs.fields(value)
+        return {f.encode_name: printable(getattr(value, f.name), f.encode_name) for f in fields}
     if isinstance(value, Mapping):
-        return {key: printable(item) for key, item in value.items()}
+        # In `{Authorization=Bearer TOKEN}`, all of it is a name.
+        return {
+            REDACTED if "header" in key and not _HEADER_NAME.fullmatch(name) else name: printable(item, name)
+            for name, item in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [printable(item) for item in value]
+        return [printable(item, key) for item in value]
     if isinstance(value, Secret):
         return REDACTED if value else ""
     if isinstance(value, str):
-        return _USER_INFO.sub(f"{REDACTED}@", value).replace("$", "$$")
+        is_address = key.endswith(("endpoint", "url", "path")) or _SCHEME.match(value)
+        shown = _without_credentials(value) if is_address else _USER_INFO.sub(f"{REDACTED}@", value)
+        return shown.replace("$", "$$")
     return value.text() if isinstance(value, Duration | ByteSize) else value
+
+
+def _without_credentials(address: str) -> str:
+    """Not by a URL's rules, since a password with a `/` or `?` in it breaks them."""
+    scheme = match[0] if (match := _SCHEME.match(address)) else ""
+    place, mark, query = address.removeprefix(scheme).partition("?")
+    if not address.startswith("/"):
+        if "@" in query:  # Either side of it may be the secret.
+            return scheme + REDACTED
+        if "@" in place:
+            place = f"{REDACTED}@{place.rpartition('@')[2]}"
+    return scheme + place + (mark and mark + REDACTED)
