@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import pkgutil
 import time
-from collections.abc import Iterator
 from importlib.metadata import entry_points
 from typing import Any, Literal
 
@@ -19,7 +18,7 @@ from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 from otel_dra import __version__
 from otel_dra.exporters.otlp.frames import Descriptor, FramePacker, unpack_events, unpack_frame
 from otel_dra.exporters.otlp.series import Samples, Tracker
-from otel_dra.exporters.otlp.transport import quote
+from otel_dra.exporters.sdk_log import LibraryLog
 from otel_dra.model.batch import Batch, Signal
 from otel_dra.model.errors import ConfigError, SourceError, StartError, nearest
 from otel_dra.model.plugin import Context
@@ -60,6 +59,8 @@ class SdkExporter:
     """Hands metrics and events to any OpenTelemetry Python exporter, with no queue of its own."""
 
     Config = SdkSettings
+    concurrent_signals = True
+    """Each signal has an exporter of its own, so one that hangs need not hold up the other."""
 
     def __init__(self, config: SdkSettings, context: Context) -> None:
         self._config = config
@@ -76,8 +77,10 @@ class SdkExporter:
         self._resource = Resource(dict(context.resource.items))
         self._packer = FramePacker(context.resource, "")
         self._exporters: dict[Signal, Any] = {}
+        self._log = LibraryLog(context, self._arguments)
 
     def start(self) -> None:
+        self._log.attach()
         for signal, kind in self._classes.items():
             try:
                 self._exporters[signal] = kind(**_with_text_as(str, self._arguments[signal]))
@@ -114,15 +117,19 @@ class SdkExporter:
 
     def _hand_over(self, signal: Signal, data: object) -> None:
         name = self._classes[signal].__name__
-        try:
-            result = self._exporters[signal].export(data)
-        except Exception as error:
-            raise SourceError(f"{name} failed: {self._quote(error)}") from None
-        if getattr(result, "name", "") == "FAILURE":
-            raise SourceError(f"{name} could not deliver {signal}; check its arguments and its backend")
+        with self._log.collecting() as said:
+            try:
+                result = self._exporters[signal].export(data)
+            except Exception as error:
+                raise SourceError(f"{name} failed: {self._quote(error)}") from None
+            if getattr(result, "name", "") == "FAILURE":
+                why = f" ({said[-1]})" if said else ""
+                raise SourceError(
+                    f"{name} could not deliver {signal}{why}; check its arguments and its backend"
+                )
 
     def _quote(self, error: Exception) -> str:
-        return quote(f"{type(error).__name__}: {error}", _texts(self._arguments))
+        return self._log.quote(f"{type(error).__name__}: {error}")
 
     def _metrics_data(self, *everything: Samples) -> sdk.MetricsData:
         points: dict[Descriptor, list[Any]] = {}
@@ -190,11 +197,3 @@ def _find(config: SdkSettings, signal: Signal) -> Any:
     if own or name in known or issubclass(kind, sdk.MetricExporter) == (signal == "metrics"):
         return kind
     return None
-
-
-def _texts(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for each in value.values() if isinstance(value, dict) else value:
-            yield from _texts(each)

@@ -48,7 +48,8 @@ class Exporter(Component, Protocol):
     `export` runs on a thread of the exporter's own, after the cycle is committed, so it may block, and
     it reports a failure by raising. An exporter that sets `queued = True` is instead called on the
     cycle's thread before the commit: it only encodes and queues, and reports on its deliveries itself.
-    One that cannot take both signals says so, as in `signals = ("metrics",)`.
+    One that cannot take both signals says so, as in `signals = ("metrics",)`. One that sets
+    `concurrent_signals = True` gets a thread for each signal.
     """
 
     def export(self, batch: Batch) -> None: ...

@@ -56,6 +56,10 @@ class Store(Protocol):
     def durable(self) -> bool:
         """Whether a directory is set."""
 
+    @property
+    def borrowed(self) -> bool:
+        """Whether the ledger was read at the start from a directory whose queues could not be had."""
+
     def load(self, key: str) -> bytes | None:
         """The record as it was last saved, in this run or an earlier one."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -20,7 +21,14 @@ REPEAT_AFTER = 3600.0
 """Seconds for which a warning is not repeated."""
 FLAP_AFTER = 60.0
 """Seconds for which a source or exporter that keeps failing and recovering is not logged again."""
+MAX_CHANGES, CHANGE_PERIOD = 4, 600.0
+"""How many changes in the cause of one failure are logged in so many seconds."""
+LAPSE_AFTER = 900.0
+"""Seconds after which a signal's failure no longer counts against an exporter that delivers the other."""
 _MAX_REMEMBERED = 1024
+_MAX_CAUSES = 8
+# A quoted reply and the numbers, other than a status code, vary from one try to the next.
+_DETAIL = re.compile(r"\(.*\)|(?<![0-9])(?![0-9]{3}\b)[0-9]+")
 
 _Key = tuple[Metric, tuple[tuple[str, str], ...]]
 
@@ -43,7 +51,11 @@ class Telemetry:
         self._points: dict[_Key, Point] = {}
         self._unsent: set[_Key] = set()
         self._said: dict[str, float] = {}
-        self._failing: set[str] = set()
+        self._recording = threading.Lock()
+        self._failing: dict[str, list[str]] = {}
+        """The causes that have been logged, for each failure that lasts."""
+        self._undelivered: dict[str, dict[str, tuple[str, float]]] = {}
+        """By exporter and signal, the last problem and its time."""
         self.sources: dict[str, State] = {}
         self.exporters: dict[str, State] = {}
 
@@ -82,14 +94,27 @@ class Telemetry:
             log.warning("%s", message)
 
     def source(self, name: str, problem: str | None = None) -> None:
-        """Records a reading of a source. A failure is logged when it begins and when it ends."""
+        """Records a reading of a source. A failure is logged when it begins, changes its cause, and ends."""
         self._record(self.sources, name, problem)
         self.gauge(agent.SOURCE_UP, int(problem is None), source=name)
+        self._log(name, problem)
 
-    def exporter(self, name: str, problem: str | None = None) -> None:
-        """Records an attempt to deliver, as `source` does a reading."""
-        self._record(self.exporters, name, problem)
-        self.gauge(agent.EXPORTER_UP, int(problem is None), exporter=name)
+    def exporter(self, name: str, problem: str | None = None, signal: str = "") -> None:
+        """Records an attempt to deliver, as `source` does a reading. No signal speaks for another."""
+        now = time.monotonic()
+        with self._recording:
+            last = self._undelivered.get(name, {}).items()
+            failures = {
+                of: failure for of, failure in last if of != signal and now < failure[1] + LAPSE_AFTER
+            }
+            if problem is not None:
+                failures[signal] = problem, now
+            self._undelivered[name] = failures
+            standing = failures[max(failures)][0] if failures else None  # That of metrics, if any.
+            self._record(self.exporters, name, standing)
+            self.gauge(agent.EXPORTER_UP, int(standing is None), exporter=name)
+        if problem is not None or standing is None:
+            self._log(name, problem)
 
     def points(self) -> list[Point]:
         """Every series, for export. A new counter is given as 0 once, so that its first rise is seen."""
@@ -107,12 +132,21 @@ class Telemetry:
         last = states.get(name)
         worked_at = time.monotonic() if problem is None else last.worked_at if last else None
         states[name] = State(name, problem, worked_at)
+
+    def _log(self, name: str, problem: str | None) -> None:
         if problem is None:
-            if name in self._failing:
-                self._failing.discard(name)
+            if self._failing.pop(name, None):
                 log.info("%s works again", name, extra={"component": name})
-        elif name not in self._failing and self._is_due(f"state {name}", FLAP_AFTER):
-            self._failing.add(name)
+            return
+        cause, logged = _DETAIL.sub("", problem), self._failing.get(name, [])
+        if cause in logged:
+            return
+        if logged:
+            is_due = any(self._is_due(f"change {n} {name}", CHANGE_PERIOD) for n in range(MAX_CHANGES))
+        else:
+            is_due = self._is_due(f"state {name}", FLAP_AFTER)
+        if is_due:
+            self._failing[name] = [*logged, cause][-_MAX_CAUSES:]
             log.warning("%s: %s", name, problem, extra={"component": name})
 
     def _is_due(self, key: str, pause: float) -> bool:

@@ -31,15 +31,18 @@ from otel_dra.node.api.view import Name
 from otel_dra.node.snapshot import Snapshot
 from otel_dra.service import registry
 from otel_dra.service.config import Config, PipelineSettings
+from otel_dra.service.config_defaults import unheeded_protocols
 from otel_dra.service.node_reader import Clock, NodeReader
 from otel_dra.service.outlet import Outlet
 from otel_dra.service.resource import make_resource
 from otel_dra.service.source import Source, describe_failure
-from otel_dra.service.storage import Storage
+from otel_dra.service.storage import UNREAD, Storage
 
 log = logging.getLogger("otel_dra")
 
-CLOSE_TIMEOUT = 2.5
+CLOSE_TIMEOUT = 3.3
+LAST_COMMIT_WAIT = 0.8
+"""The seconds of the time to close that the exporters leave to the disk."""
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
@@ -77,6 +80,9 @@ class Agent:
         self._late_events: dict[str, list[Event]] = {}
         self._started: list[Any] = []
         self._booking = threading.Lock()
+        listed = {name: pipeline.exporters for name, pipeline in config.service.pipelines.items()}
+        for warning in unheeded_protocols(listed, os.environ):
+            self.telemetry.warn(warning, f"{config.origin}: {warning}")
 
     def start(self) -> Self:
         self._storage.open()
@@ -152,9 +158,10 @@ class Agent:
             _attempt(getattr(component, method, lambda: None))
 
     def close(self, timeout: float = CLOSE_TIMEOUT) -> None:
-        deadline = time.monotonic() + timeout
+        end = time.monotonic() + timeout
+        deadline = end - min(LAST_COMMIT_WAIT, timeout / 2)
         # The lock is never released: a cycle that is still reading must not book after the last commit.
-        between_cycles = self._booking.acquire(timeout=timeout / 2)
+        between_cycles = self._booking.acquire(timeout=timeout / 3)
         outlets = {id(self.exporters[name]): outlet for name, outlet in self._outlets.items()}
 
         def close_one(component: Any) -> None:
@@ -171,11 +178,11 @@ class Agent:
         for thread in threads:
             thread.start()
         for thread in threads:
-            thread.join(max(deadline + 0.2 - time.monotonic(), 0))
+            thread.join(max(min(deadline + 0.2, end) - time.monotonic(), 0))
         self._started = []
         if between_cycles:
-            self._storage.commit()
-        self._storage.close()
+            self._storage.commit(wait=False)
+        self._storage.close(end)
 
     __enter__ = start
 
@@ -210,8 +217,8 @@ class Agent:
                 self.config.service.storage.directory,
                 error,
             )
-            self._storage.save(f"unread/{ledger_format.LAYOUT}", layout or b"")
-            self._storage.save(f"unread/{ledger_format.FIGURES}", figures or b"")
+            self._storage.save(UNREAD + ledger_format.LAYOUT, layout or b"")
+            self._storage.save(UNREAD + ledger_format.FIGURES, figures or b"")
 
     def _keep_events(self, receiver: str, late: Readings) -> None:
         self._late_events.setdefault(receiver, []).extend(late.events)

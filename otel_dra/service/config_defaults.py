@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from otel_dra.model.errors import ConfigError, nearest
@@ -50,6 +50,18 @@ def otlp_exporter(signal: str, variables: Mapping[str, str]) -> str:
             f'OTEL_EXPORTER_OTLP_PROTOCOL: "{protocol}" is not supported; use grpc or http/protobuf'
         )
     return _PROTOCOLS[protocol]
+
+
+def unheeded_protocols(pipelines: Mapping[str, Sequence[str]], variables: Mapping[str, str]) -> Iterator[str]:
+    """Warnings, given each pipeline's exporters. In a file, the exporter's type sets the protocol."""
+    for signal in _DEFAULT_EXPORTERS:
+        listed = [one for name, some in pipelines.items() if name.startswith(signal) for one in some]
+        used = {one.partition("/")[0] for one in listed} & set(_PROTOCOLS.values())
+        names = (f"OTEL_EXPORTER_OTLP_{signal.upper()}_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
+        name = next((name for name in names if variables.get(name, "").strip()), None)
+        if name and used and (wanted := _PROTOCOLS.get(variables[name].strip().lower())) not in used:
+            remedy = f"use the exporter {wanted} there, or unset it" if wanted else "unset it"
+            yield f"{name} is ignored, since the config names {' and '.join(sorted(used))}; {remedy}"
 
 
 def _exporters(signal: str, variables: Mapping[str, str]) -> list[str]:

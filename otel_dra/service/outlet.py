@@ -25,11 +25,14 @@ class Outlet:
         self.queued: bool = getattr(exporter, "queued", False)
         self._waiting: deque[Batch] = deque()
         self._changed = threading.Condition()
-        self._busy = self._closed = False
+        self._busy = 0
+        self._closed = False
 
     def start(self) -> None:
         if not self.queued:
-            threading.Thread(target=self._work, name=self._name, daemon=True).start()
+            apart = getattr(self._exporter, "concurrent_signals", False)
+            for signals in [("metrics",), ("logs",)] if apart else [("metrics", "logs")]:
+                threading.Thread(target=self._work, args=(signals,), name=self._name, daemon=True).start()
 
     def send(self, batches: Sequence[Batch]) -> None:
         """Merges the batches that one cycle's pipelines made for one signal, and hands them over."""
@@ -45,7 +48,8 @@ class Outlet:
             if len(alike) >= MAX_WAITING[signal]:
                 self._waiting.remove(alike[0])
                 self._drop(signal, "queue_full", len(alike[0].points) + len(alike[0].events))
-                self._telemetry.exporter(self._name, "it cannot keep up, so its oldest batches are dropped")
+                problem = "it cannot keep up, so its oldest batches are dropped"
+                self._telemetry.exporter(self._name, problem, signal)
             self._waiting.append(batch)
             self._changed.notify_all()
 
@@ -102,22 +106,27 @@ class Outlet:
             self._exporter.export(batch)
         except Exception as error:
             self._drop(batch.signal, "failed", items)
-            self._telemetry.exporter(self._name, describe_failure(error))
+            self._telemetry.exporter(self._name, describe_failure(error), batch.signal)
         else:
             if not self.queued:
                 self._telemetry.count(delivery.SENT, items, exporter=self._name, signal=batch.signal)
-                self._telemetry.exporter(self._name)
+                self._telemetry.exporter(self._name, None, batch.signal)
 
     def _drop(self, signal: str, reason: str, items: int) -> None:
         self._telemetry.count(delivery.DROPPED, items, exporter=self._name, signal=signal, reason=reason)
 
-    def _work(self) -> None:
+    def _work(self, signals: Sequence[str]) -> None:
+        def oldest() -> Batch | None:
+            return next((batch for batch in self._waiting if batch.signal in signals), None)
+
         while True:
             with self._changed:
-                self._busy = False
-                self._changed.notify_all()
-                self._changed.wait_for(lambda: self._waiting or self._closed)
-                if self._closed:
+                self._changed.wait_for(lambda: self._closed or oldest())
+                if self._closed or (batch := oldest()) is None:
                     return
-                self._busy, batch = True, self._waiting.popleft()
+                self._waiting.remove(batch)
+                self._busy += 1
             self._export(batch)
+            with self._changed:
+                self._busy -= 1
+                self._changed.notify_all()

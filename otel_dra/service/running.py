@@ -17,12 +17,12 @@ from otel_dra import __version__
 from otel_dra.allocation.cycle import Cycle
 from otel_dra.model.errors import RestartNeeded
 from otel_dra.model.settings import Duration
-from otel_dra.service.agent import Agent
+from otel_dra.service.agent import CLOSE_TIMEOUT, Agent
 from otel_dra.service.config import Config
 from otel_dra.service.health import Health
 from otel_dra.service.inspection.server import ControlServer
 from otel_dra.service.logs import configure_logs
-from otel_dra.service.signals import Signals
+from otel_dra.service.signals import Shutdown
 from otel_dra.service.source import describe_failure
 
 log = logging.getLogger("otel_dra")
@@ -30,7 +30,6 @@ log = logging.getLogger("otel_dra")
 ONCE_TIMEOUT = 10.0
 """Seconds that a single cycle allows each source, and then the exporters."""
 LAST_CYCLE_WAIT = 1.0
-"""With the agent's own time to close, this keeps an exit under five seconds."""
 
 _REQUESTS = {signal.SIGHUP: "reload", signal.SIGUSR1: "release", signal.SIGUSR2: "resume"}
 
@@ -61,7 +60,7 @@ def _run_once(config: Config) -> int:
 
 
 def _serve(agent: Agent) -> int:
-    signals = Signals((signal.SIGTERM, signal.SIGINT, *_REQUESTS))
+    shutdown = Shutdown(_REQUESTS)
     service = agent.config.service
     listeners: list[Callable[[Cycle], None]] = []
     with contextlib.ExitStack() as stack:
@@ -70,7 +69,8 @@ def _serve(agent: Agent) -> int:
             health.server.start()
             stack.callback(health.server.close)
             listeners.append(lambda cycle: health.cycle_done())
-        stack.enter_context(agent)
+        agent.start()
+        stack.callback(lambda: agent.close(min(shutdown.time_left(), CLOSE_TIMEOUT)))
         if service.control.enabled and (control := ControlServer(agent)).start():
             stack.callback(control.close)
             listeners.append(control.cycle_done)
@@ -85,15 +85,15 @@ def _serve(agent: Agent) -> int:
             try:
                 _repeat(agent, listeners, stopping)
             finally:
-                signals.interrupt()
+                shutdown.begin()
 
         thread = threading.Thread(target=cycles, name="cycle", daemon=True)
         thread.start()
-        while (received := signals.wait()) in _REQUESTS:
-            agent.tell(_REQUESTS[signal.Signals(received)])
+        for received in shutdown.other_signals():
+            agent.tell(_REQUESTS[received])
         stopping.set()
-        thread.join(LAST_CYCLE_WAIT)
-    return 0 if received else 1
+        thread.join(min(LAST_CYCLE_WAIT, shutdown.time_left()))
+    return shutdown.finish()
 
 
 def _repeat(agent: Agent, listeners: list[Callable[[Cycle], None]], stopping: threading.Event) -> None:

@@ -6,7 +6,6 @@ whatever the disk does, the agent carries on, and the file catches up when it ca
 
 from __future__ import annotations
 
-import functools
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -28,6 +27,12 @@ UNREADABLE_AFTER = 60.0
 """Seconds for which a backlog that cannot be read may hold up newer entries."""
 MAX_UNWRITTEN_BYTES = 16 * 2**20
 """What the queues keep in memory while the disk takes nothing."""
+CHECKPOINT_CYCLES = 5
+"""The most cycles that are in the write-ahead log alone, where one damaged byte costs all that follow."""
+LEDGER = "ledger"
+"""The start of the keys that are read even from a directory that cannot be written to."""
+UNREAD = "unread/"
+"""Put before the key of a record that is set aside."""
 
 
 class Storage:
@@ -46,6 +51,8 @@ class Storage:
         self._unwritten: dict[StoredEntry, None] = {}
         self._removed: set[int] = set()
         self._next_row: int | None = None  # Known once the file has been read.
+        self._opened = self.borrowed = False
+        self._cycles_in_log = 0
 
         self._file: StorageFile | None = None
         self._jobs: SimpleQueue[tuple[Callable[[StorageFile], None], threading.Event] | None] = SimpleQueue()
@@ -59,9 +66,11 @@ class Storage:
             return
         from otel_dra.service.storage_file import StorageFile
 
-        self._file = StorageFile(self._directory, functools.partial(self._telemetry.warn, "storage file"))
+        self._file = StorageFile(self._directory, lambda text: self._telemetry.warn(text, text))
         threading.Thread(target=self._work, args=(self._file,), name="storage", daemon=True).start()
-        self._wait(self._submit(self._adopt), OPEN_WAIT)
+        self._wait(self._submit(self._adopt_or_peek), OPEN_WAIT)
+        with self._lock:
+            self._opened = True
 
     def load(self, key: str) -> bytes | None:
         with self._lock:
@@ -79,15 +88,16 @@ class Storage:
             queue.max_age, queue.wake = max_age, wake
         return queue
 
-    def commit(self) -> None:
+    def commit(self, *, wait: bool = True) -> None:
         """Writes what the cycle saved and queued, and then shows it to the senders."""
         with self._lock:
             self._records.update(self._staged_records)
             entries, self._staged_entries, self._staged_records = self._staged_entries, [], {}
             if self._file is not None:
                 self._unwritten.update(dict.fromkeys(entries))
+            self._cycles_in_log += 1
             self._expire_unclaimed()
-        if self._file is not None:
+        if self._file is not None and wait:
             self._wait(self._write_soon(), DISK_WAIT)
         with self._lock:
             for entry in entries:
@@ -97,12 +107,12 @@ class Storage:
             if queue.wake:
                 queue.wake()
 
-    def close(self) -> None:
+    def close(self, deadline: float | None = None) -> None:
         if self._file is not None:
             self._write_soon()
             closed = self._submit(lambda file: file.close())
             self._jobs.put(None)
-            self._wait(closed, DISK_WAIT)
+            self._wait(closed, DISK_WAIT if deadline is None else max(deadline - time.monotonic(), 0))
             self._file = None
 
     # What the queues call.
@@ -210,7 +220,7 @@ class Storage:
     def _wait(self, done: threading.Event, seconds: float) -> None:
         if not self._is_stalled() and not done.wait(seconds):
             self._overdue = done
-            self._report(f"the disk has not answered in {seconds:g} s; check its health and load")
+            self._report(f"the disk has not answered in {seconds:.2g} s; check its health and load")
 
     def _report(self, problem: str) -> None:
         self._telemetry.source(
@@ -230,11 +240,26 @@ class Storage:
                 self._report(str(error))
             done.set()
 
+    def _adopt_or_peek(self, file: StorageFile) -> None:
+        try:
+            self._adopt(file)
+        except Exception:
+            # Only the ledger: a queue's position is of no use without its entries.
+            ledger = file.peek(LEDGER)
+            with self._lock:
+                if not self._opened:
+                    self._records, self.borrowed = ledger | self._records, bool(ledger)
+            raise
+
     def _adopt(self, file: StorageFile) -> None:
         """Takes in what an earlier run left. Found late, its entries go first and its records lose."""
         records, rows = file.contents()
         now, monotonic = time.time(), time.monotonic()
         with self._lock:
+            # To go on with the stored ledger now would make counters jump, and a jump is billed.
+            is_late = self._opened and not self.borrowed
+            unread = [key for key in records if is_late and key.startswith(LEDGER)]
+            records.update({UNREAD + key: records.pop(key) for key in unread})
             self._records = records | self._records
             self._next_row = rows[-1].id + 1 if rows else 1
             for key in records:
@@ -246,6 +271,12 @@ class Storage:
                 expires = monotonic + queue.max_age - max(now - row.created, 0)
                 queue.add(StoredEntry(queue, row.items, row.size, expires, row=row.id), first=True)
             wakes = [queue.wake for queue in self._queues.values() if queue.wake and queue.entries]
+        if unread:
+            self._telemetry.warn(
+                "unread ledger",
+                f"the ledger in {self._directory} could not be read at the start, so totals began again "
+                f"from 0 and allocations started again; its records are kept there under {UNREAD}",
+            )
         self._telemetry.source("storage")
         for wake in wakes:
             wake()
@@ -272,6 +303,10 @@ class Storage:
                     entry.row, queue.exporter, queue.signal, created, queue.max_age, entry.items, entry.size
                 )
                 added.append((row, entry.payload or b""))
+            if checkpoint := self._cycles_in_log >= CHECKPOINT_CYCLES:
+                self._cycles_in_log = 0
+        if checkpoint:
+            file.checkpoint()
         file.write(records, added, removed)
         with self._lock:
             self._removed -= removed

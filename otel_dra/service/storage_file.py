@@ -6,11 +6,14 @@ import contextlib
 import errno
 import fcntl
 import os
+import shutil
 import sqlite3
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from otel_dra.service import storage_log
 
 FORMAT = 1
 FILE_NAME = "otel-dra.db"
@@ -45,6 +48,7 @@ PRAGMA journal_size_limit = 2097152;
 """
 _MAX_FREE_PAGES = 1024
 _MAX_PROBES = 100_000
+_PEEK_TRIES = 3
 
 # SQLITE_ERROR is what a statement gets from a schema that is no longer ours.
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
@@ -79,6 +83,7 @@ class StorageFile:
 
     def __init__(self, directory: str, warn: Callable[[str], None]) -> None:
         self._path = Path(directory, FILE_NAME)
+        self._log = Path(f"{self._path}-wal")
         self._warn = warn
         self._lock: int | None = None
         self._db: sqlite3.Connection | None = None
@@ -89,6 +94,18 @@ class StorageFile:
     def contents(self) -> tuple[dict[str, bytes], list[Row]]:
         """The records, and the entries from the oldest."""
         return self._attempt(self._contents)  # type: ignore[no-any-return]
+
+    def peek(self, prefix: str) -> dict[str, bytes]:
+        """Some records of a file that cannot be had for writing; none, unless they are all intact."""
+        query = "SELECT key, checksum, value FROM records WHERE key GLOB ?"
+        for _ in range(_PEEK_TRIES):  # Another agent may write in the middle of a try.
+            with contextlib.suppress(OSError, sqlite3.Error, UnicodeDecodeError, Unusable):
+                self._refuse_newer(_format_in_header(self._path))
+                with contextlib.closing(self._open_unlocked()) as db:
+                    found = db.execute(query, (f"{prefix}*",)).fetchall()
+                if all(_is_intact(checksum, value) for _, checksum, value in found):
+                    return {key: value for key, _, value in found}
+        return {}
 
     def read(self, row: int) -> bytes | None:
         query = "SELECT checksum, payload FROM entries WHERE id = ?"
@@ -115,7 +132,15 @@ class StorageFile:
         if self._db is not None and self._was_removed():
             self._warn(f"{self._path} was removed or replaced; what was queued in it is lost")
             self.close()
+        elif self._db is not None and not self._log.exists():
+            self._disconnect()  # This moves the commits from the removed log, which is still open.
         self._attempt(transact)
+
+    def checkpoint(self) -> None:
+        """Moves the log's commits to the file, so that the next transaction begins the log afresh."""
+        if self._db is not None:
+            with contextlib.suppress(sqlite3.Error):
+                self._db.executescript("PRAGMA wal_checkpoint(RESTART)")
 
     def close(self) -> None:
         self._disconnect()
@@ -135,10 +160,8 @@ class StorageFile:
                 self._disconnect()
                 if may_repair:
                     return self._attempt(action, may_repair=False)
-            elif self._db is not None:
-                # On a full disk this lets the next transaction reuse the log's space.
-                with contextlib.suppress(sqlite3.Error):
-                    self._db.executescript("PRAGMA wal_checkpoint(RESTART)")
+            else:
+                self.checkpoint()  # On a full disk this lets the next transaction reuse the log's space.
             raise Unusable(_BY_CODE.get(code) or f"{error}; check the disk and its free space") from error
 
     def _contents(self, db: sqlite3.Connection) -> tuple[dict[str, bytes], list[Row]]:
@@ -152,6 +175,7 @@ class StorageFile:
     def _connect(self) -> sqlite3.Connection:
         self._take_directory()
         self._refuse_newer(_format_in_header(self._path))
+        log_is_damaged = not self._damaged and self._check_log()
         if self._damaged:
             self._repair()
         db = _open(self._path)
@@ -161,12 +185,39 @@ class StorageFile:
             if version == 0:
                 db.executescript(_SCHEMA)
             db.executescript(_SETTINGS)
+            if log_is_damaged:
+                db.executescript("PRAGMA wal_checkpoint(TRUNCATE)")
             self._inode = self._path.stat().st_ino
         except BaseException:
             db.close()
             raise
         self._db, self._stored = db, {}
         return db
+
+    def _open_unlocked(self) -> sqlite3.Connection:
+        has_log = self._log.exists() and self._log.stat().st_size > storage_log.HEADER_BYTES
+        # `immutable` leaves out the log, and the other way would make a log or remove an empty one.
+        how = "vfs=unix-none" if has_log else "immutable=1"
+        db = sqlite3.connect(f"{self._path.absolute().as_uri()}?mode=ro&{how}", uri=True)
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        return db
+
+    def _check_log(self) -> bool:
+        """Whether the log that a killed agent left is damaged."""
+        if not self._log.exists():
+            return False
+        with self._log.open("rb") as log:
+            lost = storage_log.lost_commits(log, _PAGE_SIZE)
+        if lost:
+            aside, copy = self._path.with_suffix(".damaged-wal"), "no copy could be kept"
+            with contextlib.suppress(OSError):
+                shutil.copy(self._log, aside)
+                copy = f"a copy is kept as {aside.name}"
+            self._warn(
+                f"{self._log} was damaged; the ledger and the queues go back by {lost} commits, and {copy}; "
+                "check the disk"
+            )
+        return lost > 0
 
     def _take_directory(self) -> None:
         directory = self._path.parent
@@ -205,7 +256,7 @@ class StorageFile:
         with contextlib.suppress(OSError):
             aside.unlink(missing_ok=True)
             os.link(self._path, aside)
-        Path(f"{self._path}-wal").unlink(missing_ok=True)
+        self._log.unlink(missing_ok=True)
         fresh.replace(self._path)
         self._damaged = False
         self._warn(

@@ -8,7 +8,7 @@ import threading
 from typing import ClassVar
 
 from otel_dra.exporters.otlp.encoding import Encoder
-from otel_dra.exporters.otlp.frames import FramePacker
+from otel_dra.exporters.otlp.frames import SEQUEL, FramePacker
 from otel_dra.exporters.otlp.readers import EventReader, MetricReader, Reader
 from otel_dra.exporters.otlp.sender import Lane, Sender
 from otel_dra.exporters.otlp.settings import OtlpSettings
@@ -36,10 +36,10 @@ class OtlpExporter:
         self._delta = is_delta(config, warn)
         self._targets = {signal: resolve(config, self.protocol, signal, warn) for signal in _SIGNALS}
         self._transports = {signal: self.transport(target) for signal, target in self._targets.items()}
-        self._wake = threading.Event()
+        self._wakes = {signal: threading.Event() for signal in _SIGNALS}
         self._queues = {
-            signal: context.store.queue(context.id, signal, config.sending_queue.max_age, self._wake.set)
-            for signal in _SIGNALS
+            signal: context.store.queue(context.id, signal, config.sending_queue.max_age, wake.set)
+            for signal, wake in self._wakes.items()
         }
         self._sender: Sender | None = None
 
@@ -50,19 +50,25 @@ class OtlpExporter:
     def start(self) -> None:
         context, limits = self._context, self._config.sending_queue
         record = f"stream {context.id}"
-        stream = (context.store.load(record) or os.urandom(4)).hex()
-        context.store.save(record, bytes.fromhex(stream))
+        name = context.store.load(record) or os.urandom(4) + (
+            SEQUEL.encode() if context.store.borrowed else b""
+        )
+        context.store.save(record, name)
+        stream = name[:4].hex() + name[4:].decode()
         self._packer = FramePacker(context.resource, stream)
         encoder = Encoder(self._config, self._delta)
         readers: dict[Signal, Reader] = {
             "metrics": MetricReader(encoder, self._delta, self._queues["metrics"], stream, self._forgot),
             "logs": EventReader(encoder),
         }
-        lanes = [Lane(self._targets[s], self._queues[s], readers[s], self._transports[s]) for s in _SIGNALS]
+        lanes = [
+            Lane(self._targets[s], self._queues[s], readers[s], self._transports[s], self._wakes[s])
+            for s in _SIGNALS
+        ]
         max_bytes = limits.max_bytes or (
             QUEUE_BYTES_ON_DISK if context.store.durable else QUEUE_BYTES_IN_MEMORY
         )
-        self._sender = Sender(lanes, self._wake, max_bytes, limits.drain_rate, context)
+        self._sender = Sender(lanes, max_bytes, limits.drain_rate, context)
         self._sender.start()
 
     def export(self, batch: Batch) -> None:

@@ -20,6 +20,9 @@ Value = float | tuple[float, ...]
 """A histogram is its bucket counts and then its sum."""
 Bounds = tuple[float, ...] | None
 
+SEQUEL = "+"
+"""Ends the name of a stream whose counters go on from another's, which sends what they counted before."""
+
 
 class Descriptor(Struct, frozen=True, array_like=True, cache_hash=True):
     name: str

@@ -18,6 +18,7 @@ _METHODS = {
     "logs": "/opentelemetry.proto.collector.logs.v1.LogsService/Export",
 }
 _RETRIED = {"CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS"}
+_SHUT_OUT = {"UNAUTHENTICATED", "PERMISSION_DENIED", "UNIMPLEMENTED"}
 _REMEDIES = {
     "UNAVAILABLE": "check that it runs, and that tls matches it (http:// or tls.insecure for plaintext)",
     "DEADLINE_EXCEEDED": "check its load or raise timeout",
@@ -57,7 +58,7 @@ class GrpcTransport:
             self.close()
         retry = code in _RETRIED or (code == "RESOURCE_EXHAUSTED" and delay is not None)
         problem = f"{code} from {target.address} ({said}); {_REMEDIES.get(code, 'see its log')}"
-        return Answer("retry" if retry else "rejected", problem, delay)
+        return Answer("retry" if retry else "rejected", problem, delay, shut_out=code in _SHUT_OUT)
 
     def close(self) -> None:
         channel, self._channel = self._channel, None

@@ -25,6 +25,7 @@ from otel_dra.exporters.otlp.transport import Answer, CredentialError
 from otel_dra.model.errors import ConfigError
 
 _RETRIED = (429, 502, 503, 504)
+_SHUT_OUT = (*range(300, 400), 401, 403, 404, 405, 407)
 _REMEDIES = {
     401: transport.CHECK_CREDENTIALS,
     403: transport.CHECK_CREDENTIALS,
@@ -96,7 +97,8 @@ class HttpTransport:
         problem = (
             f"HTTP {status} from {where} ({said or 'no message'}); {_REMEDIES.get(status, 'see its log')}"
         )
-        return Answer("retry" if status in _RETRIED else "rejected", problem, parse_retry_after(retry_after))
+        delay, shut_out = parse_retry_after(retry_after), status in _SHUT_OUT
+        return Answer("retry" if status in _RETRIED else "rejected", problem, delay, shut_out=shut_out)
 
     def close(self) -> None:
         if connection := self._connection:

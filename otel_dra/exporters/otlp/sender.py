@@ -1,4 +1,4 @@
-"""The thread that drains an exporter's queues: in order, one request at a time, within their limits."""
+"""The threads that drain an exporter's queues: each in order, one request at a time, within its limits."""
 
 from __future__ import annotations
 
@@ -33,67 +33,68 @@ _LOSSES = {
 
 @dataclass(eq=False)
 class Lane:
-    """One signal's way out."""
+    """One signal's way out. Each has a thread, since one signal's endpoint may hang alone."""
 
     target: Target
     queue: Queue
     reader: Reader
     transport: Transport
+    wake: threading.Event
     entry: Entry | None = None
     """The one being sent, of which `requests` are left."""
     requests: deque[Request] = field(default_factory=deque)
     due: float = 0.0
     throttled: bool = False
     failures: int = 0
-    problem: str | None = None
 
     def head(self) -> Entry | None:
         return self.entry or self.queue.oldest()
 
 
 class Sender:
-    def __init__(
-        self, lanes: Sequence[Lane], wake: threading.Event, max_bytes: int, rate: float, context: Context
-    ) -> None:
+    def __init__(self, lanes: Sequence[Lane], max_bytes: int, rate: float, context: Context) -> None:
         """Lanes are listed in the order in which they give way when the queue is full."""
-        self._lanes, self._wake, self._max_bytes = lanes, wake, max_bytes
+        self._lanes, self._max_bytes = lanes, max_bytes
         self._id, self._telemetry, self._interval = context.id, context.telemetry, context.interval
         self._pause = min(1 / rate, context.interval / 3)  # A backlog must shrink faster than it grows.
         self._deadline = math.inf
-        self._thread = threading.Thread(target=self._run, name=context.id, daemon=True)
+        self._publishing = threading.Lock()
+        self._threads = [
+            threading.Thread(target=self._run, args=(lane,), name=context.id, daemon=True) for lane in lanes
+        ]
 
     def start(self) -> None:
         self._telemetry.gauge(delivery.QUEUE_LIMIT, self._max_bytes, exporter=self._id)
-        self._thread.start()
+        for thread in self._threads:
+            thread.start()
 
     def close(self, deadline: float) -> None:
         """Sends what it can by then, without pauses, and stops at the first failure."""
         self._deadline = deadline
-        self._wake.set()
-        self._thread.join(max(deadline - time.monotonic(), 0))
+        for lane in self._lanes:
+            lane.wake.set()
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
         for lane in self._lanes:
             lane.transport.close()
 
-    def _run(self) -> None:
+    def _run(self, lane: Lane) -> None:
         while self._deadline == math.inf:
-            self._wake.clear()
-            self._keep_limits()
-            for lane in self._lanes:
-                if lane.due <= time.monotonic() and self._deadline == math.inf:
-                    self._step(lane)
+            lane.wake.clear()
+            self._keep_limits(lane)
+            if lane.due <= time.monotonic() and self._deadline == math.inf:
+                self._step(lane)
             self._publish()
-            due = min((lane.due for lane in self._lanes if lane.head()), default=None)
             if self._deadline == math.inf:
-                self._wake.wait(None if due is None else max(due - time.monotonic(), 0))
-        self._keep_limits()
-        for lane in reversed(self._lanes):
-            if not lane.throttled or lane.due <= time.monotonic():
-                while time.monotonic() < self._deadline and self._step(lane):
-                    pass
+                lane.wake.wait(max(lane.due - time.monotonic(), 0) if lane.head() else None)
+        self._keep_limits(lane)
+        if not lane.throttled or lane.due <= time.monotonic():
+            while time.monotonic() < self._deadline and self._step(lane):
+                pass
         self._publish()
 
     def _step(self, lane: Lane) -> bool:
-        """Sends the next request. False if there is none, or if it has to be repeated."""
+        """Sends the next request. False if there is none, or if the next would fare no better."""
         entry = lane.head()
         if entry is None:
             return False
@@ -101,23 +102,29 @@ class Sender:
             try:
                 payload = lane.queue.read(entry)
             except OSError as error:
-                self._back_off(lane, Answer("retry", str(error)))
+                self._retry(lane, Answer("retry", str(error)))
                 return False
             if payload is None or not self._prepare(lane, payload):
                 self._drop(lane, entry, entry.items, "unreadable")
                 return True
             lane.entry = entry
+        shut_out = False
         if lane.requests:
             answer = self._send(lane, lane.requests[0])
             if answer.kind == "retry":
-                self._back_off(lane, answer)
+                self._retry(lane, answer)
                 return False
             self._settle(lane, lane.requests.popleft(), answer)
+            # That request may not be repeated, but the backlog can wait until the server lets us in.
+            if shut_out := answer.shut_out:
+                self._back_off(lane, answer)
+            else:
+                lane.failures, lane.throttled = 0, False
         if not lane.requests:
             self._finish(lane, entry)
             if lane.queue.oldest():
-                lane.due = time.monotonic() + self._pause * random.uniform(1, 1.5)
-        return True
+                lane.due = max(lane.due, time.monotonic() + self._pause * random.uniform(1, 1.5))
+        return not shut_out
 
     def _prepare(self, lane: Lane, payload: bytes, *, skip: bool = False) -> bool:
         try:
@@ -152,8 +159,12 @@ class Sender:
                 f"{self._id}: {lane.target.address} refused {refused} of {request.items} items of "
                 f"{lane.target.signal}: {answer.problem or 'it gave no reason'}",
             )
-        lane.failures, lane.throttled, lane.problem = 0, False, None
-        self._report(None if accepted else f"{lane.target.signal} are dropped: {answer.problem}")
+        self._report(lane, None if accepted else f"{lane.target.signal} are dropped: {answer.problem}")
+
+    def _retry(self, lane: Lane, answer: Answer) -> None:
+        self._back_off(lane, answer)
+        self._count(delivery.RETRIES, lane, 1)
+        self._report(lane, f"{answer.problem}; {lane.target.signal} are queued meanwhile")
 
     def _back_off(self, lane: Lane, answer: Answer) -> None:
         first, longest = min(FIRST_BACKOFF, self._interval), min(MAX_BACKOFF, 3 * self._interval)
@@ -162,19 +173,15 @@ class Sender:
             pause = max(pause, min(answer.delay, MAX_SERVER_DELAY) * random.uniform(1, 1.2))
         lane.due, lane.throttled = time.monotonic() + pause, bool(answer.delay)
         lane.failures += 1
-        lane.problem = f"{answer.problem}; {lane.target.signal} are queued meanwhile"
-        self._count(delivery.RETRIES, lane, 1)
-        self._report(None)
 
-    def _keep_limits(self) -> None:
-        for lane in self._lanes:
-            while (entry := lane.head()) and time.monotonic() < self._deadline:
-                if entry.expires <= time.monotonic():
-                    self._give_up(lane, entry, "expired")
-                elif self._is_full(lane):
-                    self._give_up(lane, entry, "queue_full")
-                else:
-                    break
+    def _keep_limits(self, lane: Lane) -> None:
+        while (entry := lane.head()) and time.monotonic() < self._deadline:
+            if entry.expires <= time.monotonic():
+                self._give_up(lane, entry, "expired")
+            elif self._is_full(lane):
+                self._give_up(lane, entry, "queue_full")
+            else:
+                break
 
     def _is_full(self, lane: Lane) -> bool:
         """Whether this lane has to give way. Its newest entry always gets its turn."""
@@ -202,20 +209,18 @@ class Sender:
     def _finish(self, lane: Lane, entry: Entry) -> None:
         lane.queue.remove(entry, lane.reader.position(lane.queue.oldest() is entry))
         lane.entry, lane.requests = None, deque()
-        if lane.queue.oldest() is None:
-            lane.problem = None
 
-    def _report(self, rejection: str | None) -> None:
-        problem = rejection or next((lane.problem for lane in self._lanes if lane.problem), None)
-        self._telemetry.exporter(self._id, problem)
+    def _report(self, lane: Lane, problem: str | None) -> None:
+        self._telemetry.exporter(self._id, problem, lane.target.signal)
 
     def _publish(self) -> None:
-        for lane in self._lanes:
-            self._telemetry.gauge(
-                delivery.QUEUED, lane.queue.items, exporter=self._id, signal=lane.target.signal
-            )
-        usage = sum(lane.queue.size for lane in self._lanes)
-        self._telemetry.gauge(delivery.QUEUE_USAGE, usage, exporter=self._id)
+        with self._publishing:
+            for lane in self._lanes:
+                self._telemetry.gauge(
+                    delivery.QUEUED, lane.queue.items, exporter=self._id, signal=lane.target.signal
+                )
+            usage = sum(lane.queue.size for lane in self._lanes)
+            self._telemetry.gauge(delivery.QUEUE_USAGE, usage, exporter=self._id)
 
     def _count(self, metric: Metric, lane: Lane, amount: int, **attributes: str) -> None:
         self._telemetry.count(metric, amount, exporter=self._id, signal=lane.target.signal, **attributes)

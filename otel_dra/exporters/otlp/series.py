@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec import Struct, msgpack
 
-from otel_dra.exporters.otlp.frames import Frame, Series, Table, Value, pack_table, unpack_table
+from otel_dra.exporters.otlp.frames import SEQUEL, Frame, Series, Table, Value, pack_table, unpack_table
 from otel_dra.model.attributes import Attributes
 
 MAX_ENDED = 4096
@@ -85,7 +85,8 @@ class Tracker:
         """Moves on to a frame, and gives what to send for its series and for those that have ended."""
         now = frame.time
         if not self._time or now < self._time:
-            self._horizon = min(self._horizon or now, now - NEW_COUNTER_WINDOW)
+            window = 0 if frame.stream.endswith(SEQUEL) else NEW_COUNTER_WINDOW
+            self._horizon = min(self._horizon or now, now - window)
         self._time = now
         if frame.table != self._packed:
             self._change_table(frame.table)

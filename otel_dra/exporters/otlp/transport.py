@@ -29,6 +29,8 @@ class Answer(Struct, frozen=True):
     """How long the server asked us to wait."""
     refused: int = 0
     """The items that an accepting server left out."""
+    shut_out: bool = False
+    """With `rejected`: for the credentials or the address, so any other request would be rejected too."""
 
 
 class Transport(Protocol):
