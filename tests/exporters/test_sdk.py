@@ -1,3 +1,4 @@
+import logging
 import time
 from typing import ClassVar
 
@@ -108,3 +109,30 @@ def test_arguments_are_in_no_printed_config_and_no_error():
 def test_a_wrong_exporter_is_a_config_error(settings, message):
     with pytest.raises(ConfigError, match=message):
         make(**settings)
+
+
+class TalkativeExporter(DeltaExporter):
+    def export(self, metrics_data, **_):
+        logging.getLogger("opentelemetry.exporter.test").error(
+            "401: bad %s", "Bearer from/env, from-arguments"
+        )
+        return MetricExportResult.FAILURE
+
+    def shutdown(self, timeout_millis=0, **_):
+        logging.getLogger("opentelemetry.exporter.test").error("cannot stop with from/env")
+
+    def __init__(self, headers):
+        super().__init__("right")
+
+
+def test_the_librarys_log_is_redacted_and_not_repeated(monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_HEADERS", "a=b,authorization=Bearer%20from%2Fenv")
+    exporter = make(exporter=f"{__name__}:TalkativeExporter", arguments={"headers": "key=from-arguments"})
+    exporter.start()
+    for _ in range(2):
+        with pytest.raises(SourceError, match=r"metrics \(401: bad \[REDACTED\], \[REDACTED\]\); check"):
+            exporter.export(Batch("metrics", T0, [point(GAUGE, 1)]))
+        exporter.close(0)
+    said = [record.getMessage() for record in caplog.records if record.name == "otel_dra"]
+    assert said == ["opentelemetry.exporter.test: cannot stop with [REDACTED]"]
+    assert not logging.getLogger("opentelemetry").propagate

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 from otel_dra.model.errors import ConfigError
 from otel_dra.model.settings import ByteSize, Duration
 from otel_dra.service import config_text
+from otel_dra.service.agent import Agent
 from otel_dra.service.config import load_config
 from otel_dra.service.resource import make_resource
+from tests.support.agent import ROOT
 
 CLEAN = """\
 node:
@@ -104,6 +106,11 @@ BOMB = "x-0: &a0 [x, x]\n" + "".join(
         ("node-a", "[" * 100 + "]" * 100, "deeper than the limit"),
         ("node-a", "&me [*me]", "no complete anchor"),
         ("node-a", "\x00", "line 2: there is a control character"),
+        ("node-a", r'"\U99999999"', "line 2: a number or a \\U escape is out of range"),
+        ("node-a", r'"\U00110000"', "line 2: a number or a \\U escape is out of range"),
+        ("endpoint: ", "endpoint:\xa0", "line 12: there is a no-break space"),
+        ("name: ", "name:\xa0", "line 2: there is a no-break space"),
+        ("  interval", "\xa0\xa0interval", "line 14: there is a no-break space"),
         ("node:\n", BOMB + "node:\n", "over 50000 values"),
         ("node:\n", "#" * 2**20 + "\nnode:\n", "over the limit of 1 MiB"),
         ("service:", "---\nservice:", "a second document"),
@@ -128,6 +135,40 @@ def test_variables_follow_the_collectors_rules(load, monkeypatch):
         ("a", "b"),
         10,
     )
+
+
+def test_a_reference_that_is_never_closed_is_text_and_a_quoted_no_break_space_is_kept():
+    assert config_text.parse("a: " + "${" * 400_000) == {"a": "${" * 400_000}
+    assert config_text.parse('# \xa0\na: "b\xa0c"') == {"a": "b\xa0c"}
+
+
+@pytest.mark.parametrize(
+    ("setting", "shown"),
+    [
+        ("exporters.otlp_grpc.endpoint=user:S3CRET@host:4317", "[REDACTED]@host:4317"),
+        ("exporters.otlp_http.endpoint=https://user:ab/S3CRET@host", "https://[REDACTED]@host"),
+        ("receivers.cpuset.driver_metrics_url=http://host/m?token=S3CRET", "http://host/m?[REDACTED]"),
+        ("receivers.cpuset.driver_metrics_url=http://u:S3CRET?@host/m?a=b@c&d=S3CRET", "http://[REDACTED]"),
+        ("receivers.prometheus_simple={endpoint: 'h:1', metrics_path: '/m?t=S3CRET'}", "/m?[REDACTED]"),
+        ("exporters.otlp_grpc.headers={Authorization=Bearer S3CRET}", "{'[REDACTED]': ''}"),
+        ("exporters.sdk.arguments.headers={Authorization:Bearer S3CRET}", "{'[REDACTED]': "),
+        ("processors.dcgm.pod_labels=['apps?']", "apps?"),
+    ],
+)
+def test_a_secret_in_an_address_or_in_a_headers_name_is_not_printed(load, setting, shown):
+    printed = str(load(CLEAN, setting).printable())
+    assert ("S3CRET" in printed, shown in printed) == (False, True)
+
+
+@pytest.mark.parametrize(("protocol", "warnings"), [("http/protobuf", 1), ("grpc", 0), ("", 0)])
+def test_a_protocol_variable_that_a_file_overrules_is_warned_of(monkeypatch, caplog, protocol, warnings):
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_PROTOCOL", protocol)
+    Agent(load_config(None))
+    Agent(load_config(ROOT / "pipelines/default.yaml"))
+    said = (
+        "OTEL_EXPORTER_OTLP_PROTOCOL is ignored, since the config names otlp_grpc; use the exporter otlp_http"
+    )
+    assert len(caplog.messages) == caplog.text.count(said) == warnings
 
 
 def test_set_changes_one_key_of_any_type(load):

@@ -1,4 +1,5 @@
 import contextlib
+import io
 import os
 import random
 import shutil
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 from otel_dra.model.catalog import delivery
 from otel_dra.model.telemetry import Telemetry
-from otel_dra.service import storage, storage_file
+from otel_dra.service import storage, storage_file, storage_log
 from otel_dra.service.storage import Storage
 from otel_dra.service.storage_file import FILE_NAME, StorageFile
 from tests.support.waiting import wait_for
@@ -96,6 +97,7 @@ def test_a_second_agent_runs_in_memory_and_takes_over_when_the_first_ends(tmp_pa
     first = Opened(tmp_path)
     first.cycle(b"first")
     with Opened(tmp_path) as second:
+        assert second.storage.load("ledger") == b"first"
         second.cycle(b"second")
         assert "another agent is using it" in second.problem
         assert second.payloads() == [b"second"]
@@ -104,6 +106,85 @@ def test_a_second_agent_runs_in_memory_and_takes_over_when_the_first_ends(tmp_pa
         assert second.problem is None
     with Opened(tmp_path) as later:
         assert (later.storage.load("ledger"), later.payloads()) == (b"third", [b"first", b"second", b"third"])
+
+
+def killed_copy(tmp_path, cycles):
+    """A directory as `kill -9` leaves it after so many cycles."""
+    with Opened(tmp_path / "live") as opened:
+        for number in range(1, cycles + 1):
+            opened.cycle(b"%d" % number)
+        return shutil.copytree(tmp_path / "live", tmp_path / "killed")
+
+
+@pytest.mark.parametrize("left", ["live", "killed"])
+def test_a_read_only_disk_gives_its_ledger_and_is_left_as_it_is(tmp_path, monkeypatch, left):
+    killed_copy(tmp_path, 3)
+    directory = tmp_path / left
+    before = {path: path.read_bytes() for path in directory.iterdir()}
+    with monkeypatch.context() as mounted:
+        mounted.setattr(os, "statvfs", lambda path: os.statvfs_result([*[0] * 8, os.ST_RDONLY, 0]))
+        opened = Opened(directory)
+        assert opened.storage.load("ledger") == b"3"
+        opened.cycle(b"4")
+        assert "the disk is read-only" in opened.problem
+        assert {path: path.read_bytes() for path in directory.iterdir()} == before
+    with opened:
+        opened.cycle(b"5")
+        assert (opened.problem, opened.payloads()) == (None, [b"1", b"2", b"3", b"4", b"5"])
+        assert opened.storage.load("unread/ledger") is None
+
+
+def test_a_ledger_that_is_found_only_after_the_start_is_set_aside(tmp_path, monkeypatch, caplog):
+    with Opened(tmp_path) as opened:
+        opened.cycle(b"stored")
+    answering, contents = threading.Event(), StorageFile.contents
+    with monkeypatch.context() as hung:
+        hung.setattr(StorageFile, "contents", lambda file: answering.wait() and contents(file))
+        hung.setattr(storage, "OPEN_WAIT", 0.01)
+        with Opened(tmp_path) as opened:
+            answering.set()
+            wait_for(lambda: opened.problem is None)
+            assert opened.storage.load("ledger") is None
+            opened.cycle(b"afresh")
+    with Opened(tmp_path) as opened:
+        assert [opened.storage.load(key) for key in ("ledger", "unread/ledger")] == [b"afresh", b"stored"]
+    assert caplog.text.count("kept there under unread/") == 1
+
+
+@pytest.mark.parametrize("at", [16, 40, 1000])
+def test_damage_in_the_log_is_told_and_costs_only_the_last_few_cycles(tmp_path, caplog, at):
+    directory = killed_copy(tmp_path, 23)
+    log = directory / f"{FILE_NAME}-wal"
+    log.write_bytes(damaged := overwritten(log.read_bytes(), at, b"\xff" * 4))
+    with Opened(directory) as opened:
+        kept = len(opened.payloads())
+        assert 23 - storage.CHECKPOINT_CYCLES <= kept == int(opened.storage.load("ledger"))
+        opened.cycle(b"next")
+        again = shutil.copytree(directory, tmp_path / "again")
+    with Opened(again) as opened:
+        assert opened.storage.load("ledger") == b"next"
+    assert caplog.text.count("was damaged") == caplog.text.count(f"go back by {23 - kept} commits") == 1
+    assert (directory / "otel-dra.damaged-wal").read_bytes() == damaged
+
+
+@pytest.fixture(scope="module")
+def sound_log(tmp_path_factory):
+    return (killed_copy(tmp_path_factory.mktemp("log"), 7) / f"{FILE_NAME}-wal").read_bytes()
+
+
+@given(st.integers(0, 40_000), st.binary(max_size=24))
+def test_a_log_that_a_kill_cut_short_is_not_called_damaged(sound_log, length, junk):
+    assert storage_log.lost_commits(io.BytesIO(sound_log[:length] + junk), 4096) == 0
+
+
+def test_a_log_that_is_removed_under_the_agent_loses_nothing(tmp_path):
+    with Opened(tmp_path / "live") as opened:
+        opened.cycle(b"a")
+        (tmp_path / "live" / f"{FILE_NAME}-wal").unlink()
+        opened.cycle(b"b")
+        shutil.copytree(tmp_path / "live", tmp_path / "killed")
+    with Opened(tmp_path / "killed") as opened:
+        assert opened.payloads() == [b"a", b"b"]
 
 
 def test_a_directory_that_cannot_be_made_is_used_once_it_can(tmp_path, caplog):

@@ -113,3 +113,31 @@ def test_a_disk_that_stops_taking_writes_and_a_hung_exporter_hold_nothing_up(nod
         with agent:
             wait_for(lambda: len(cycles_by_run(hung)) == 2, "the other exporter's backlog")
         assert cycles_by_run(hung)[0][: len(delivered)] == delivered
+
+
+def test_a_second_agent_goes_on_with_the_ledger_and_a_damaged_file_is_mended(node, tmp_path):
+    def billed(agent):
+        return sum(value for _, value in agent.scrape("dra_usage_gpu_time_seconds_total"))
+
+    with ScriptedSink() as sink:
+        first, second = (
+            agent_on(node, tmp_path, {"otlp_http": {"endpoint": sink.http_endpoint}}) for _ in "12"
+        )
+        with first:
+            wait_for(lambda: billed(first))
+            with second:
+                second.wait_for_cycles(1)
+                assert first.stop() == 0
+                wait_for(lambda: "storage works again" in second.log)
+                assert second.stop() == 0
+        assert second.log.count("another agent is using it") == 1
+        with (tmp_path / "storage" / "otel-dra.db").open("r+b") as file:
+            file.write(b"\xff" * 4096)
+        with first:
+            wait_for(lambda: billed(first))
+            assert first.stop() == 0
+    assert first.log.count("was damaged") == len(sink.events("dra.allocation.start")) == 1
+    assert (
+        len({point.start for point in sink.points(BILL) if point.attributes["dra.usage.state"] == "idle"})
+        == 1
+    )

@@ -31,7 +31,8 @@ def merged(base, changes):
 
 
 def usual_config(exporters, receivers=("nvml", "cpuset", "agent")):
-    """The usual pipelines, as plain values."""
+    """The usual pipelines, as plain values. `receivers` are ids, or settings by id."""
+    settings = receivers if isinstance(receivers, dict) else dict.fromkeys(receivers)
     processors = ["podresources", "usage"]
     pipelines = {
         "metrics": {"receivers": list(receivers), "processors": processors, "exporters": list(exporters)}
@@ -39,7 +40,7 @@ def usual_config(exporters, receivers=("nvml", "cpuset", "agent")):
     if logs := [name for name in exporters if not name.startswith("prometheus")]:
         pipelines["logs"] = {"receivers": list(receivers), "processors": processors, "exporters": logs}
     return {
-        "receivers": dict.fromkeys(receivers),
+        "receivers": settings,
         "processors": dict.fromkeys(processors),
         "exporters": exporters,
         "service": {"interval": "200ms", "source_timeout": "30s", "pipelines": pipelines},
@@ -48,29 +49,38 @@ def usual_config(exporters, receivers=("nvml", "cpuset", "agent")):
 
 def config_for(node, /, exporters, receivers=("nvml", "cpuset", "agent"), **changes):
     """The usual pipelines on a simulated node. `changes` are whole sections, laid over them."""
-    return merged(merged(usual_config(exporters, receivers), node.config()), changes)
+    usual = usual_config(exporters, receivers)
+    given = {"receivers": {name: settings for name, settings in usual["receivers"].items() if settings}}
+    return merged(merged(merged(usual, node.config()), given), changes)
 
 
 class Rig:
-    """An agent on a stepped node. `points` are the last cycle's, and `events` all so far, as exported."""
+    """An agent on a stepped node. `points` are the last cycle's, and `events` all so far, as exported.
 
-    def __init__(self, node, /, exporters=None, receivers=("nvml", "cpuset", "agent"), **changes):
-        self.node = node
-        changes = merged({"service": {"interval": "10s"}}, changes)
+    A whole `config` takes the place of the usual pipelines, and nothing is then recorded.
+    """
+
+    def __init__(
+        self, node, /, exporters=None, receivers=("nvml", "cpuset", "agent"), config=None, **changes
+    ):
+        self.node, self._recording = node, config is None
+        changes = merged({"service": {"interval": "10s", "source_timeout": "30s"}}, changes)
+        config = config or config_for(node, {"debug": None, **(exporters or {})}, receivers)
         self.config = parse_config(
-            config_for(node, {"debug": None, **(exporters or {})}, receivers, **changes)
+            merged(config if self._recording else merged(config, node.config()), changes)
         )
         self.points, self.events = [], []
         self.start()
 
     def start(self):
         self.agent = Agent(self.config, self.node)
-        self.agent.exporters["debug"].export = self._record
+        if self._recording:
+            self.agent.exporters["debug"].export = self._record
         self.agent.start()
 
-    def stop(self):
+    def stop(self, *timeout):
         if self.agent:
-            self.agent.close()
+            self.agent.close(*timeout)
         self.agent = None
 
     def step(self, seconds=10, times=1):

@@ -2,11 +2,8 @@
 
 import contextlib
 
-from otel_dra.service.agent import Agent
-from otel_dra.service.config import parse_config
 from otel_dra.service.config_text import read_file
-from otel_dra.simulator.node import SimulatedNode
-from tests.support.agent import ROOT, merged
+from tests.support.agent import ROOT, rig
 
 INTERVAL = 10
 
@@ -19,18 +16,6 @@ def pipeline(name):
 @contextlib.contextmanager
 def stepped_agent(scenario, config):
     """Runs the first cycle, and yields a function that runs so many more. Leaving delivers what is queued."""
-    with SimulatedNode(scenario, stepped=True, api=True) as node:
-        timing = {"service": {"interval": f"{INTERVAL}s", "source_timeout": "30s"}}
-        agent = Agent(parse_config(merged(merged(config, node.config()), timing)), node).start()
-
-        def step(cycles, seconds=INTERVAL):
-            for _ in range(cycles):
-                node.advance(seconds)
-                agent.cycle()
-                agent.flush()
-
-        try:
-            step(1, 0)
-            yield step
-        finally:
-            agent.close(60)
+    with rig(scenario, api=True, config=config, service={"interval": f"{INTERVAL}s"}) as running:
+        yield lambda cycles, seconds=INTERVAL: running.step(seconds, cycles)
+        running.stop(60)

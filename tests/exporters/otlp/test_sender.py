@@ -1,13 +1,28 @@
 import itertools
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import pytest
 
 from otel_dra.exporters.otlp.settings import MIN_REQUEST_BYTES, SendingQueue
 from otel_dra.model.batch import Batch, Histogram
 from otel_dra.model.catalog import delivery
 from otel_dra.service.storage_file import FILE_NAME
-from tests.support.delivery import COUNTER, GAUGE, HANG, INVALID, SECOND, T0, UNAVAILABLE, event, point
+from tests.support.delivery import (
+    COUNTER,
+    GAUGE,
+    HANG,
+    INVALID,
+    SECOND,
+    T0,
+    UNAVAILABLE,
+    ScriptedSink,
+    event,
+    point,
+    reply,
+)
 from tests.support.waiting import wait_for
 
 SAMPLE = Path(__file__).parents[2] / "data" / "storage-1"
@@ -153,6 +168,78 @@ def test_an_agent_that_takes_over_a_directory_pays_the_others_deltas_once(push, 
     second.drain()
     assert sorted(values(sink, COUNTER)) == [3, 10, 100, 200]
     assert len(second.queue().position()) == 3
+
+
+def test_counters_that_go_on_from_a_borrowed_ledger_send_no_delta_twice(push, sink, tmp_path):
+    settings = {"endpoint": sink.http_endpoint, "temporality": "delta"}
+    first = push("http", tmp_path, **settings)
+    first.storage.save("ledger", b"totals")
+    first.cycle(point(COUNTER, 10, T0))
+    first.drain()
+    second = push("http", tmp_path, cycles=1, **settings)
+    for total in (10, 13):
+        second.cycle(point(COUNTER, total, T0))
+    second.drain()
+    assert values(sink, COUNTER) == [10, 0, 3]
+
+
+def test_a_server_that_lets_nothing_in_is_told_of_and_does_not_burn_the_backlog(push, sink, protocol, caplog):
+    sink.script.append(UNAVAILABLE)
+    sink.otherwise = reply(401, "UNAUTHENTICATED")
+    pusher = push(protocol, endpoint=sink.endpoint(protocol), sending_queue=SendingQueue(drain_rate=1e4))
+    for value in range(30):
+        pusher.exporter.export(Batch("metrics", T0 + value, [point(GAUGE, value)]))
+    pusher.storage.commit()
+    wait_for(lambda: len(sink.calls) >= 4)
+    sink.otherwise = None
+    pusher.drain()
+    assert sink.calls[3].at - sink.calls[2].at >= 0.075  # Half of the longest pause.
+    assert values(sink) == list(range(int(pusher.dropped(reason="rejected")), 30))
+    assert [caplog.text.count(text) for text in ("are queued meanwhile", "check the credentials")] == [1, 1]
+
+
+def test_a_backlog_that_is_refused_for_what_it_holds_is_got_through(push, sink):
+    sink.script.extend([INVALID] * 10)
+    pusher = push(
+        "http", endpoint=sink.http_endpoint, interval=3000, sending_queue=SendingQueue(drain_rate=1e4)
+    )
+    for value in range(11):
+        pusher.cycle(point(GAUGE, value))
+    pusher.drain()
+    assert values(sink) == [10]
+
+
+@pytest.fixture
+def apart(push, sink):
+    """An exporter whose events go to a sink of their own."""
+    with ScriptedSink() as logs:
+        where = {"endpoint": sink.http_endpoint, "logs_endpoint": f"{logs.http_endpoint}/v1/logs"}
+        yield push("http", timeout=300, **where), logs
+
+
+def test_delivered_events_do_not_hide_that_metrics_are_rejected(apart, sink):
+    pusher, logs = apart
+    sink.otherwise = reply(404)
+    pusher.cycle(point(GAUGE, 1))
+    pusher.drain()
+    pusher.exporter.export(Batch("logs", T0, events=[event("x")]))
+    pusher.storage.commit()
+    pusher.drain()
+    assert (len(logs.events()), "HTTP 404" in pusher.problem()) == (1, True)
+
+
+def test_a_hung_endpoint_for_events_holds_up_neither_metrics_nor_their_flush(apart, sink):
+    pusher, logs = apart
+    logs.otherwise = HANG
+    pusher.cycle(point(GAUGE, 1), events=[event("x")])
+    wait_for(lambda: logs.calls)
+    pusher.cycle(point(GAUGE, 2))
+    wait_for(lambda: values(sink) == [1, 2], timeout=30)
+    pusher.cycle(point(GAUGE, 3))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(pusher.close, 50)
+        wait_for(lambda: values(sink) == [1, 2, 3], timeout=30)
+        logs.released.set()
 
 
 def test_an_entry_that_cannot_be_decoded_does_not_block_the_queue(push, sink):
