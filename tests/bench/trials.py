@@ -125,7 +125,9 @@ def churn(library, *, cycles, warm_up, progress=lambda text: None):
                 marks.append((stand.sink.cycles, stand.sink.starts, tree.cpu_ms()))
                 samples.append(_at_rest(stand))
             if number % 500 == 0:
-                progress(f"pod {number}: {tree.memory().anonymous:.1f} MiB private")
+                memory, threads, files = _at_rest(stand)
+                held = f"{memory.alone:.1f} MiB, {threads} threads, {files} open files"
+                progress(f"pod {number}, cycle {stand.sink.cycles}: {held}")
         check_sources(stand, stand.sink.last_whole_cycle())
     ran, pods, cpu = (after - before for before, after in zip(*marks, strict=True))
     return Churn(ran, warm_up, pods, cpu / ran, *zip(*samples, strict=True))
@@ -169,7 +171,7 @@ def _idle(tree, seconds):
 def _at_rest(stand):
     """The least over a few cycles, which leaves out what a cycle or a request holds only while it lasts."""
     samples = []
-    for _ in range(10):
+    for _ in range(5):
         stand.next_cycle()
         settle(stand.tree)
         samples.append((stand.tree.memory(), stand.tree.threads(), stand.tree.open_files()))
