@@ -66,7 +66,7 @@ def test_without_the_api_server_a_watcher_makes_holders_unresolved_rather_than_w
         assert running.total("otel_dra.unresolved_allocations", reason="claim_unverified") > 0
 
 
-def test_the_kubelets_misbehaviour_stops_no_reading_and_is_logged_once(caplog):
+def test_the_kubelets_misbehaviour_stops_no_reading_and_each_cause_is_logged_once(caplog):
     with rig(without_admin(), receivers=("nvml", "agent")) as running, caplog.at_level(logging.WARNING):
         kubelet = running.node.kubelet
 
@@ -88,7 +88,8 @@ def test_the_kubelets_misbehaviour_stops_no_reading_and_is_logged_once(caplog):
         assert running.step() and up() == 0
         kubelet.start()
         wait_for(lambda: running.step() and up() == 1)
-        assert len([r for r in caplog.records if r.getMessage().startswith("podresources:")]) == 1
+        said = [message for message in caplog.messages if message.startswith("podresources:")]
+        assert len(said) == len(set(said)) >= 4
         assert running.logged("dra.allocation.end") == []
 
 

@@ -134,7 +134,7 @@ def test_a_stepped_wall_clock_makes_no_spike_and_no_start_after_its_time():
     by_cycle = defaultdict(float)
     for point in deltas.points("dra.usage.gpu.time"):
         by_cycle[point.time] += point.value
-    assert max(by_cycle.values()) <= 20
+    assert max(by_cycle.values()) <= 20  # A new counter is first sent as 0, so one delta holds two cycles.
     assert sum(by_cycle.values()) == pytest.approx(40)
 
 
