@@ -33,7 +33,7 @@ from otel_dra.service import registry
 from otel_dra.service.config import Config, PipelineSettings
 from otel_dra.service.config_defaults import unheeded_protocols
 from otel_dra.service.node_reader import Clock, NodeReader
-from otel_dra.service.outlet import Outlet
+from otel_dra.service.outlet import Outlet, with_node
 from otel_dra.service.resource import make_resource
 from otel_dra.service.source import Source, describe_failure
 from otel_dra.service.storage import UNREAD, Storage
@@ -66,10 +66,8 @@ class Agent:
             store=self._storage,
         )
         self.receivers, self.processors, self.exporters = (self._build(role) for role in registry.ROLES)
-        node = Attributes.of({keys.NODE: node_name})
-        self._outlets = {
-            name: Outlet(name, one, node, self.telemetry) for name, one in self.exporters.items()
-        }
+        self._node_attribute = Attributes.of({keys.NODE: node_name})
+        self._outlets = {name: Outlet(name, one, self.telemetry) for name, one in self.exporters.items()}
         self._kinds = {name: frozenset(getattr(one, "kinds", ())) for name, one in self.receivers.items()}
         self._ledger = Ledger(
             frozenset().union(*self._kinds.values()), config.service.ledger.idle_threshold, _own_pod()
@@ -254,7 +252,7 @@ class Agent:
                     processor, f"pipeline {name} lost a batch in {processor}: {describe_failure(error)}"
                 )
                 return None
-        return batch
+        return with_node(batch, self._node_attribute)
 
     @staticmethod
     def _send(batches: Mapping[tuple[Outlet, Signal], list[Batch]], *, queued: bool) -> None:

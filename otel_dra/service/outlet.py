@@ -7,6 +7,8 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from otel_dra.model.attributes import Attributes
 from otel_dra.model.batch import Batch, Event, Point
 from otel_dra.model.catalog import delivery
@@ -19,9 +21,21 @@ MAX_WAITING = {"metrics": 8, "logs": 1000}
 """How many batches may wait for an exporter that has no queue of its own."""
 
 
+def with_node(batch: Batch, node: Attributes) -> Batch:
+    """A pipeline's last step. It is not the outlet's, so that several exporters cost it only once."""
+    points = [
+        Point(p.metric, p.value, p.attributes | node, p.subject, p.start, p.time)
+        if p.metric.node_attribute
+        else p
+        for p in batch.points
+    ]
+    events = [replace(event, attributes=event.attributes | node) for event in batch.events]
+    return replace(batch, points=points, events=events)
+
+
 class Outlet:
-    def __init__(self, name: str, exporter: Exporter, node: Attributes, telemetry: Telemetry) -> None:
-        self._name, self._exporter, self._node, self._telemetry = name, exporter, node, telemetry
+    def __init__(self, name: str, exporter: Exporter, telemetry: Telemetry) -> None:
+        self._name, self._exporter, self._telemetry = name, exporter, telemetry
         self.queued: bool = getattr(exporter, "queued", False)
         self._waiting: deque[Batch] = deque()
         self._changed = threading.Condition()
@@ -67,12 +81,9 @@ class Outlet:
             self._changed.notify_all()
 
     def _points(self, batches: Sequence[Batch]) -> list[Point]:
-        node = self._node
         series: dict[tuple[str, Attributes], Point] = {}
         for batch in batches:
             for p in batch.points:
-                if p.metric.node_attribute:
-                    p = Point(p.metric, p.value, p.attributes | node, p.subject, p.start, p.time)
                 series.setdefault((p.metric.name, p.attributes), p)
         if duplicates := sum(len(batch.points) for batch in batches) - len(series):
             self._drop("metrics", "duplicate", duplicates)
@@ -95,10 +106,7 @@ class Outlet:
             events += [event for event in batch.events if (event.name, event.time, event.body) not in earlier]
         if duplicates := sum(len(batch.events) for batch in batches) - len(events):
             self._drop("logs", "duplicate", duplicates)
-        return [
-            Event(e.name, e.time, e.body, e.attributes | self._node, e.subject, e.severity, e.details)
-            for e in events
-        ]
+        return events
 
     def _export(self, batch: Batch) -> None:
         items = len(batch.points) + len(batch.events)

@@ -2,7 +2,6 @@ import threading
 import time
 from types import SimpleNamespace
 
-from otel_dra.model.attributes import EMPTY
 from otel_dra.model.batch import Batch
 from otel_dra.model.catalog import delivery
 from otel_dra.model.errors import SourceError
@@ -16,7 +15,7 @@ METRICS, LOGS = Batch("metrics", T0, [point(GAUGE, 1)]), Batch("logs", T0, event
 
 def started(export, **traits):
     telemetry = Telemetry()
-    way = outlet.Outlet("x", SimpleNamespace(export=export, **traits), EMPTY, telemetry)
+    way = outlet.Outlet("x", SimpleNamespace(export=export, **traits), telemetry)
     way.start()
     return way, telemetry
 
