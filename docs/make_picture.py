@@ -1,4 +1,4 @@
-"""Writes top.svg beside this file, or to the path given: the demo's view, ten minutes into its story."""
+"""Writes top.svg beside this file, or to the path given: the demo's view, eleven minutes into its story."""
 
 import os
 import re
@@ -13,6 +13,7 @@ from rich.style import Style
 from otel_dra.cli.demonstration.stage import Stage
 from otel_dra.cli.view.screen import Screen
 
+SECONDS = 670
 COLUMNS, ROWS = 124, 45
 CELL, LINE, PADDING = 8.4, 18, 12
 BACKGROUND, FOREGROUND = "#14161b", "#d8dee9"
@@ -89,15 +90,14 @@ def word(piece, x, y, colour, style):
     return f'<text x="{x:.1f}" y="{y + 14}" fill="{colour}"{length}{weight}>{escape(piece)}</text>'
 
 
-def main():
+def main(path, cycles=67):
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         del os.environ[name]  # The picture's data goes to the demo's own sink and nowhere else.
-    with Stage([0.0, *[10.0] * 67], ["service.interval=10s"]) as stage:
+    with Stage([0.0, *[SECONDS / cycles] * cycles], ["service.interval=10s"]) as stage:
         stage.finish(60)
         lines = Screen("demo").draw(stage.overview(), COLUMNS, ROWS)
-    path = Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).with_name("top.svg")
     path.write_text(svg(lines, COLUMNS), encoding="utf-8")
 
 
 if __name__ == "__main__":
-    main()
+    main(Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).with_name("top.svg"))

@@ -2,15 +2,17 @@ import contextlib
 import json
 import os
 import re
+import runpy
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
+from unittest import mock
 from xml.etree import ElementTree
 
 import pytest
 
+from otel_dra.model.errors import ConfigError
 from otel_dra.simulator.sink import Sink
 from tests.support.agent import OTEL_DRA, ROOT, get, otel_dra
 from tests.support.inspection import SAMPLE, Terminal, invoke
@@ -36,7 +38,7 @@ def test_once_shows_the_story_and_what_arrived_and_leaves_nothing(scratch):
 def test_with_an_endpoint_it_pushes_there_marked_as_simulated_and_set_applies():
     with Sink() as sink:
         arguments = ("--endpoint", sink.grpc_endpoint, "--set", "service.resource.team=x")
-        told = json.loads(otel_dra("demo", "--format=json", *arguments).stdout)
+        told = json.loads(invoke("demo", "--format=json", *arguments).stdout)
     assert told["arrived"] is None and len(told["overview"]["gpus"]) == 8
     assert {(p.resource["otel_dra.simulated"], p.resource["team"]) for p in sink.latest()} == {("true", "x")}
     assert "pod1" in {point.attributes.get("k8s.pod.name") for point in sink.latest("hw.power")}
@@ -48,7 +50,7 @@ def test_a_capture_is_pushed_to_the_endpoint_of_the_environment():
             "OTEL_EXPORTER_OTLP_ENDPOINT": sink.http_endpoint,
             "OTEL_EXPORTER_OTLP_PROTOCOL": "http/protobuf",
         }
-        assert otel_dra("demo", "--once", "--replay", SAMPLE, env=env).returncode == 0
+        assert invoke("demo", "--once", "--replay", SAMPLE, env=env).exit_code == 0
     assert {event.attributes["k8s.pod.name"] for event in sink.events("nvidia.gpu.xid")} == {"detector-0"}
     assert {point.resource["otel_dra.simulated"] for point in sink.latest()} == {"true"}
 
@@ -82,14 +84,13 @@ def test_in_a_terminal_it_is_live_with_the_sink_on_a_key_and_ends_on_ctrl_c():
 
 
 def test_it_refuses_storage(tmp_path):
-    result = otel_dra(
-        "demo", "--once", "--replay", SAMPLE, "--set", f"service.storage.directory={tmp_path}/s"
-    )
-    assert (result.returncode, "keeps no storage" in result.stderr) == (2, True)
+    with pytest.raises(ConfigError, match="keeps no storage"):
+        invoke("demo", "--once", "--replay", SAMPLE, "--set", f"service.storage.directory={tmp_path}/s")
 
 
 def test_the_picture_is_self_contained_and_shows_the_story(tmp_path):
-    subprocess.run([sys.executable, ROOT / "docs/make_picture.py", tmp_path / "top.svg"], check=True)
+    with mock.patch.dict(os.environ):
+        runpy.run_path(str(ROOT / "docs/make_picture.py"))["main"](tmp_path / "top.svg", cycles=3)
     for picture in (tmp_path / "top.svg", ROOT / "docs/top.svg"):
         words = " ".join(" ".join(ElementTree.parse(picture).getroot().itertext()).split())
         assert all(part in words for part in ("idle 11m", "XID 31", "overlap on 40-41", "chat-gpu"))

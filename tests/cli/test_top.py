@@ -8,18 +8,29 @@ import pytest
 
 from otel_dra.model.errors import StartError
 from otel_dra.simulator.node import SimulatedNode
-from otel_dra.simulator.stories import busy_node
-from tests.support.agent import Running, config_for, otel_dra
+from otel_dra.simulator.scenario import from_plain
+from tests.support.agent import Running, config_for
 from tests.support.inspection import SAMPLE, Terminal, invoke
 from tests.support.waiting import wait_for
 
 COLOUR = re.compile(rb"\x1b\[(?:[0-9]+;)*(?:[349][0-8]|10[0-7])(?:;[0-9]+)*m")
+STORY = {
+    "gpus": [{"minor": 0}],
+    "pods": [
+        {
+            "namespace": "research",
+            "name": "notebook-0",
+            "claims": [{"name": "gpu", "gpus": [{"gpu": 0}]}],
+            "containers": [{"claims": ["gpu"]}],
+        }
+    ],
+}
 
 
 @pytest.fixture
 def agent(tmp_path, monkeypatch):
     """Not started."""
-    with tempfile.TemporaryDirectory() as short, SimulatedNode(busy_node(duration=600)) as node:
+    with tempfile.TemporaryDirectory() as short, SimulatedNode(from_plain(STORY)) as node:
         monkeypatch.setenv("TMPDIR", short)
         config = config_for(
             node, {"prometheus": None}, service={"storage": {"directory": str(tmp_path / "kept")}}
@@ -31,7 +42,7 @@ def agent(tmp_path, monkeypatch):
 
 
 def test_piped_it_prints_one_plain_frame_with_nothing_cut():
-    text = otel_dra("top", "--replay", SAMPLE, env={"COLUMNS": "40"}).stdout
+    text = invoke("top", "--replay", SAMPLE, env={"COLUMNS": "40"}).stdout
     assert re.search(r"serving/embeddings-58c9d7f6b4-hq8sl/ctr .* embeddings-58c9d7f6b4-hq8sl-gpu\n", text)
     assert "\x1b" not in text and "…" not in text
 
@@ -59,7 +70,7 @@ def test_json_follows_the_sort_and_the_filter():
 
 def test_with_no_agent_it_reads_the_node_and_uses_no_exporter_or_storage(agent, tmp_path):
     overview = json.loads(invoke("top", "--config", agent.config_file, "--format", "json").stdout)
-    assert overview["gpus"][0]["holders"][0]["pod"] == "llm-pretrain-worker-0"
+    assert overview["gpus"][0]["holders"][0]["pod"] == "notebook-0"
     assert overview["gpus"][0]["utilization"] is not None
     assert overview["exporters"] == [] and not (tmp_path / "kept").exists()
 

@@ -9,6 +9,7 @@ import select
 import struct
 import subprocess
 import termios
+from unittest import mock
 
 import pyte
 from click.testing import CliRunner
@@ -60,9 +61,10 @@ def replayed(recordings):
     return points, [event for batch in batches for event in batch.events]
 
 
-def invoke(*arguments):
+def invoke(*arguments, env=None):
     """A command in this process, which is quicker. ConfigError and StartError are raised."""
-    return CliRunner().invoke(group, list(map(str, arguments)), catch_exceptions=False)
+    with mock.patch.dict(os.environ, env or {}):  # The demo sets variables of its own.
+        return CliRunner().invoke(group, list(map(str, arguments)), catch_exceptions=False)
 
 
 class Terminal:

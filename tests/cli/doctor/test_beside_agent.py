@@ -15,6 +15,7 @@ from otel_dra.service.config import parse_config
 from otel_dra.service.inspection.server import ControlServer
 from tests.support.agent import Running, config_for, merged, otel_dra
 from tests.support.doctor import Outcome
+from tests.support.inspection import invoke
 from tests.support.ports import free_port
 from tests.support.waiting import wait_for
 
@@ -32,8 +33,9 @@ def test_the_agents_ports_lock_and_release_are_left_alone(node, tmp_path, monkey
     with Running(config, tmp_path) as agent:
         wait_for(lambda: agent.scrape("hw_power_watts"), "the GPUs")
         agent.wait_for_cycles(1)
-        result = otel_dra("doctor", "--timeout=30", env={"OTEL_DRA_CONFIG": str(agent.config_file)})
-        assert (result.returncode, result.stderr) == (0, ""), result.stdout
+        run = otel_dra if control else invoke  # Once is enough for the installed command.
+        result = run("doctor", "--timeout=30", env={"OTEL_DRA_CONFIG": str(agent.config_file)})
+        assert (result.returncode if control else result.exit_code, result.stderr) == (0, ""), result.stdout
         assert result.stdout.endswith("0 failures, 0 warnings\n")
         assert result.stdout.count("the running agent") == 3
 

@@ -25,7 +25,8 @@ def dense():
 def drawn(overview, size=(80, 24), keys=()):
     screen = Screen("a test")
     for key in keys:
-        screen.draw(overview, *size)
+        if screen.tab != "all":  # How far a key scrolls depends on the frame before it.
+            screen.draw(overview, *size)
         screen.press(key, overview)
     lines = screen.draw(overview, *size)
     assert [line.cell_len for line in lines] == [size[0]] * size[1]
