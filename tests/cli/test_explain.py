@@ -34,6 +34,7 @@ STORY = {
         pod("nic", {"others": [{"driver": "nic.example.com", "name": "eth1"}]}),
         pod("pinned", {"cpus": "2-5"}, effective_cpus="2-6"),
         pod("plain"),
+        pod("forgetful", {"others": [{"driver": "nic.example.com", "name": "eth2"}]}, claims=[]),
         pod("warming", role="init", resources={"nvidia.com/gpu": [gpu_uuid(3)]}, processes=[{"gpu": 3}]),
     ],
     "host_processes": [{"gpu": 2}],
@@ -86,6 +87,7 @@ def test_the_manual_has_every_status():
         ("nic", ["holds"]),
         ("pinned", ["holds", "drift"]),
         ("plain", ["no_devices"]),
+        ("forgetful", ["claim_unused"]),
         ("warming", ["grant_unknown"]),
     ],
 )

@@ -128,9 +128,9 @@ class Explainer:
 
     def _by_dra_name(self, name: str) -> list[Device]:
         """As attribution resolved it, or else by its ResourceSlice, or else by its minor number."""
-        ids: set[object] = {a.device.id for a in self._evidence.allocations if a.device and a.name == name}
+        held = {a.device.id for a in self._evidence.allocations if a.device and a.name == name}
         offered = (pool.devices[name] for pool in self._api.pools.values() if name in pool.devices)
-        ids = ids or {device.attributes.get("uuid") for device in offered} - {None}
+        ids = held or {str(device.attributes["uuid"]) for device in offered if "uuid" in device.attributes}
         devices = self._evidence.devices
         return [d for d in devices if (d.id in ids if ids else not d.parent and name == f"gpu-{d.minor}")]
 
@@ -245,14 +245,14 @@ class Explainer:
 
     def _unlisted_claims(self, name: Name, own: Sequence[Allocation]) -> Iterator[Finding]:
         spec = self._api.pods.get(name)
-        wanted = (
-            {use.claim for c in spec.containers for use in c.claims} if spec and not spec.finished else set()
-        )
-        for claim in sorted(wanted - {a.claim_name for a in own}):
-            steps = [f"the API server shows that the pod uses claim {claim}", "podresources does not list it"]
-            yield _situation(
-                "claim_not_listed", f"{'/'.join(name)}: {claim}", steps, claim=f"{name[0]}/{claim}"
-            )
+        if spec is None or spec.finished:
+            return
+        named = {use.claim for c in spec.containers for use in c.claims}
+        reserved = {key[1] for key, claim in self._api.claims.items() if spec.uid in claim.reserved_for}
+        for claim in sorted((named | reserved) - {a.claim_name for a in own}):
+            status = "claim_not_listed" if claim in named else "claim_unused"
+            steps = [f"the API server shows that the pod has claim {claim}", "podresources does not list it"]
+            yield _situation(status, f"{'/'.join(name)}: {claim}", steps, claim=f"{name[0]}/{claim}")
 
     def _dra_missing(self) -> list[Finding]:
         if not self._listed or any(c.claims for pod in self._listed for c in pod.containers):

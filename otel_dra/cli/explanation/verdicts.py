@@ -152,6 +152,11 @@ OF_SITUATION = {
         "The pod has a claim that the kubelet does not list, so nothing is held through it.",
         f"{OF_STATUS['not_prepared'].remedy} {_GATE}",
     ),
+    "claim_unused": Verdict(
+        "note",
+        "The claim is reserved for the pod, but none of its containers names it, so none gets its devices.",
+        "Name it in a container's resources.claims, or take it out of the pod.",
+    ),
     "no_dra_reported": Verdict(
         "note",
         "The kubelet reports no DRA claim for any pod. If there are claims on this node, only the API "
