@@ -131,9 +131,11 @@ class Recording(Struct, frozen=True, kw_only=True):
     readings: Mapping[str, RecordedReadings] = {}
 
     def __post_init__(self) -> None:
-        LedgerSettings(
-            idle_threshold=self.idle_threshold
-        )  # Raises `ValueError` if a replay could not use it.
+        """Raises `ValueError` for what a replay could not use."""
+        times = (self.snapshot.time, *(event.time for r in self.readings.values() for event in r.events))
+        if not all(0 <= time < 2**63 for time in times):
+            raise ValueError("a time is out of range")
+        LedgerSettings(idle_threshold=self.idle_threshold)
 
     def restore(self) -> tuple[Snapshot, dict[str, Readings]]:
         """As `Agent.collect` gave it. Raises `IndexError` where a place is not in its list."""

@@ -51,6 +51,7 @@ def test_a_capture_of_version_1_still_replays():
         (with_header(WHOLE[:-500], crc32=None), "in cycle 1"),
         (with_header(WHOLE.replace(b'"subject":0', b'"subject":99'), crc32=None), "refers to a device"),
         (with_header(WHOLE.replace(b'threshold":0.05', b'threshold":5'), crc32=None), "idle_threshold"),
+        (with_header(WHOLE.replace(b'"time":', b'"time":9999'), crc32=None), "time is out of range"),
         (gzip.compress(WHOLE)[:-100], "cannot be decompressed"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
