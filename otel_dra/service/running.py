@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
 import logging
 import signal
@@ -32,12 +33,16 @@ ONCE_TIMEOUT = 10.0
 LAST_CYCLE_WAIT = 1.0
 
 _REQUESTS = {signal.SIGHUP: "reload", signal.SIGUSR1: "release", signal.SIGUSR2: "resume"}
+_M_ARENA_MAX = -8
 
 
 def run(config: Config, *, once: bool = False) -> int:
     """Runs the agent on the main thread, and returns the exit status."""
     logs = config.service.telemetry.logs
     configure_logs(logs.level, logs.encoding)
+    # glibc gives each thread a heap that stays at its peak size. Under the GIL one heap serves as well.
+    with contextlib.suppress(AttributeError):  # Another C library.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     return _run_once(config) if once else _serve(Agent(config))
 
 
