@@ -22,7 +22,7 @@ COUNT = click.IntRange(1)
 @click.option("--interval", type=click.FloatRange(0.1), default=1.0, help="Seconds, on the steady nodes.")
 @click.option("--samples", type=COUNT, default=20, help="Cycles measured on each steady node.")
 @click.option("--cycles", type=COUNT, default=500, help="Cycles with a new pod in each, ten a second.")
-@click.option("--warm-up", type=COUNT, default=500, help="Such cycles before growth counts.")
+@click.option("--warm-up", type=COUNT, default=1000, help="Such cycles before growth counts.")
 @click.option(
     "--beside",
     metavar="COMMAND",
