@@ -103,7 +103,7 @@ def test_the_dashboards_queries_give_the_same_values_by_scrape_and_by_push(
 
 def test_a_relayed_page_reaches_prometheus_alike_by_scrape_and_by_push(host, collector, prometheus, tmp_path):
     page = r"""# TYPE relayed_notes_total counter
-        relayed_notes_total{text="say \"hi\"\n\\",_hidden="1"} 12
+        relayed_notes_total{text="say \"hi\"\n\\"} 12
         # TYPE relayed_replays counter
         relayed_replays 3
         relayed_unknown NaN

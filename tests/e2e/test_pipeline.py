@@ -121,7 +121,7 @@ def test_prometheus_has_the_same_series_by_scrape_as_through_the_collector(
     )
 
     def series(job):
-        # Prometheus itself writes a bucket's bound as 64.0 when it scrapes, and as 64 from OTLP.
+        # A bucket's bound may be written 64 or 64.0, and Prometheus 3 changes it when it scrapes.
         samples = prometheus.query(f'{{job="{job}", __name__!~"up|scrape_.*|target_info"}}')
         return {
             frozenset(

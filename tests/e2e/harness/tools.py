@@ -10,7 +10,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "otel
 
 OTEL_DRA = Path(sys.executable).with_name("otel-dra")
 COLLECTOR = CACHE / "collector/build/otelcol"
-PROMETHEUS = CACHE / "prometheus/prometheus"
+PROMETHEUS = CACHE / "debian/usr/bin/prometheus"
 PROMTOOL = CACHE / "debian/usr/bin/promtool"
 HELM = CACHE / "kubernetes/env/bin/helm"
 DATADOG_PYTHON = CACHE / "datadog/bin/python"
