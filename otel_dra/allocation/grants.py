@@ -44,7 +44,7 @@ class Grants:
             if not (
                 pod.cpus
                 or any(c.claims or c.resources or c.cpus for c in pod.containers)
-                or (known and any(spec.claims for spec in known.containers))
+                or (known and (known.uid in self._reserved or any(spec.claims for spec in known.containers)))
             ):
                 continue
             identity = self.directory.identify(pod)
@@ -89,11 +89,14 @@ class Grants:
         seen = {(allocation.holder.container, allocation.claim_name) for allocation in listed}
         found: list[Allocation] = []
         claims: dict[str, ListedClaim] = {}
+        named = {use.claim for spec in pod.containers for use in spec.claims}
+        for claim_name in sorted(named.union(self._reserved.get(pod.uid, ()))):
+            if claim := self.api.claims.get((name[0], claim_name)):
+                devices = tuple(sorted({ClaimDevice(r.driver, r.pool, r.device) for r in claim.results}))
+                claims[claim_name] = ListedClaim(name[0], claim_name, devices, uid=claim.uid)
         for spec in pod.containers:
             for claim_name in sorted({use.claim for use in spec.claims}):
-                if claim := self.api.claims.get((name[0], claim_name)):
-                    devices = tuple(sorted({ClaimDevice(r.driver, r.pool, r.device) for r in claim.results}))
-                    claims[claim_name] = entry = ListedClaim(name[0], claim_name, devices, uid=claim.uid)
+                if entry := claims.get(claim_name):
                     holder = holders[spec.name]
                     if (spec.name, claim_name) not in seen and (
                         spec.role != "init" or self.directory.runs(holder)
@@ -265,6 +268,15 @@ class Grants:
         return replace(
             allocation, status="device_not_found", steps=(*allocation.steps, "NVML does not list it")
         )
+
+    @functools.cached_property
+    def _reserved(self) -> dict[str, list[str]]:
+        """Claims' names by pod UID. A pod can have a claim that none of its containers names."""
+        names: dict[str, list[str]] = {}
+        for (_, name), claim in self.api.claims.items():
+            for uid in claim.reserved_for:
+                names.setdefault(uid, []).append(name)
+        return names
 
     @functools.cached_property
     def _replicas_offered(self) -> Counter[str]:

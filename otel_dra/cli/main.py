@@ -17,7 +17,7 @@ from otel_dra.model.text import printable_text
 COMMANDS = {
     "run": "Run the agent.",
     "demo": "Run the same pipeline on a simulated node.",
-    "top": "Watch this node's GPUs, CPUs and their holders.",
+    "top": "Watch this node's devices and their holders.",
     "explain": "Show how a pod, claim or device is attributed.",
     "doctor": "Check that this node and config can work.",
     "capture": "Record a few cycles of this node's input.",

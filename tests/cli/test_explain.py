@@ -35,6 +35,7 @@ STORY = {
         pod("pinned", {"cpus": "2-5"}, effective_cpus="2-6"),
         pod("plain"),
         pod("forgetful", {"others": [{"driver": "nic.example.com", "name": "eth2"}]}, claims=[]),
+        pod("careless", {"cpus": "7"}, claims=[]),
         pod("warming", role="init", resources={"nvidia.com/gpu": [gpu_uuid(3)]}, processes=[{"gpu": 3}]),
     ],
     "host_processes": [{"gpu": 2}],
@@ -87,7 +88,8 @@ def test_the_manual_has_every_status():
         ("nic", ["holds"]),
         ("pinned", ["holds", "drift"]),
         ("plain", ["no_devices"]),
-        ("forgetful", ["claim_unused"]),
+        ("forgetful", ["holds"]),
+        ("careless", ["claim_unused"]),
         ("warming", ["grant_unknown"]),
     ],
 )
