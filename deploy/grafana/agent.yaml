@@ -41,7 +41,7 @@ rows:
             Silent for: >-
               time() - max by (k8s_node_name)
               (max_over_time(timestamp(otel_dra_source_up{source="podresources"})[$__range:30s]) or timestamp(otel_dra_info))
-            Present: max by (k8s_node_name, version) (otel_dra_info)
+            Present: max by (k8s_node_name, otel_dra_version) (otel_dra_info)
             Sources down: sum by (k8s_node_name) (otel_dra_source_up == bool 0)
             Unresolved: sum by (k8s_node_name) (otel_dra_unresolved_allocations)
             Queued: sum by (k8s_node_name) (otel_dra_exporter_queued)

@@ -53,7 +53,7 @@ COLUMNS = {
     "nvidia_xid_class": "Class",
     "source": "Source",
     "reason": "Reason",
-    "version": "Version",
+    "otel_dra_version": "Version",
 }
 """Each label's heading, in the order in which tables show them."""
 LINKS = {

@@ -26,7 +26,7 @@ class AgentReceiver:
 
     def __init__(self, config: Config, context: Context) -> None:
         self._telemetry = context.telemetry
-        self._info = Point(agent.INFO, 1, Attributes.of({"version": __version__}))
+        self._info = Point(agent.INFO, 1, Attributes.of({"otel_dra.version": __version__}))
         self._cpu_time = 0.0
 
     def read(self, snapshot: Snapshot) -> Readings:

@@ -29,4 +29,4 @@ PROCESS_CPU_TIME = Metric(
 PROCESS_MEMORY_USAGE = Metric(
     "otel_dra.process.memory.usage", "gauge", "By", "Resident memory of the agent's main process."
 )
-INFO = Metric("otel_dra.info", "gauge", "", "1, with the agent's version.", ("version",))
+INFO = Metric("otel_dra.info", "gauge", "", "1, with the agent's version.", ("otel_dra.version",))

@@ -19,7 +19,6 @@ datadogAnnotations:
             k8s_daemonset_name: kube_daemon_set
             k8s_job_name: kube_job
             k8s_cronjob_name: kube_cronjob
-            version: otel_dra_version # Datadog reserves `version` for the service's
           # ...and those that autodiscovery adds for the scraped pod are dropped.
           ignore_tags:
             - "^(kube_namespace|kube_container_name|kube_daemon_set|kube_service|kube_qos|kube_priority_class):"
