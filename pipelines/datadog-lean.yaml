@@ -23,6 +23,7 @@ processors:
         - dra.usage.gpu.time
         - dra.usage.cpu.time
         - dra.cpu.allocated_cpus
+        - otel_dra.exporter.dropped
         - otel_dra.source.up
         - otel_dra.unresolved_allocations
 

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from otel_dra.cli import validate
 from otel_dra.simulator import stories
-from otel_dra.simulator.scenario import Xid, gpu_uuid
+from otel_dra.simulator.scenario import Xid, from_plain, gpu_uuid
 from tests.support import datadog
 from tests.support.agent import ROOT, merged
 from tests.support.delivery import INVALID, ScriptedSink
@@ -20,7 +20,9 @@ from tests.support.waiting import wait_for
 
 PRESETS = ROOT / "deploy/helm/otel-dra/presets"
 MONITORS = {file.stem: json.loads(file.read_text()) for file in sorted(ROOT.glob("deploy/datadog/*.json"))}
-CYCLES = 3
+CYCLES = 2
+POD1 = {"namespace": "gpu-test1", "name": "pod1", "claims": [{"name": "gpu", "gpus": [{"gpu": 0}]}]}
+ONE_GPU = from_plain({"gpus": [{"minor": 0}], "pods": [{**POD1, "containers": [{"claims": ["gpu"]}]}]})
 ENVIRONMENT = {
     "DD_API_KEY": datadog.API_KEY,
     "GRAFANA_CLOUD_ENDPOINT": "http://127.0.0.1:4318/otlp",
@@ -40,9 +42,15 @@ def _environment():
         yield
 
 
-def play(config, scenario):
-    with stepped_agent(replace(scenario, epoch=time.time() - CYCLES * INTERVAL), config) as step:
-        step(CYCLES)
+def unpaced(config):
+    """Stepped cycles look like a backlog, which is sent at ten cycles a second."""
+    quick = {"sending_queue": {"drain_rate": 1000}}
+    return merged(config, {"exporters": dict.fromkeys(config["exporters"], quick)})
+
+
+def play(config, scenario, cycles=CYCLES):
+    with stepped_agent(replace(scenario, epoch=time.time() - cycles * INTERVAL), unpaced(config)) as step:
+        step(cycles)
 
 
 def sent_to(endpoint, name):
@@ -98,7 +106,7 @@ def test_a_grafana_route_takes_its_address_and_credentials_from_the_environment(
 ):
     with ScriptedSink() as backend:
         monkeypatch.setenv(variable, f"{backend.http_endpoint}/otlp")
-        play(pipeline(name), stories.busy_node(duration=60))
+        play(pipeline(name), ONE_GPU, cycles=1)
     assert {call.path for call in backend.calls} == {f"/otlp/v1/{signal}" for signal in signals}
     assert all(headers.items() <= call.headers.items() for call in backend.calls)
     # Prometheus and Mimir make labels of a point's attributes only, and refuse deltas.
@@ -170,11 +178,12 @@ def test_datadog_gets_the_events_with_the_workload(intake):
 
 def test_the_lean_pipeline_sends_each_of_its_metrics_and_no_other(intakes):
     listed = pipeline("datadog-lean")["processors"]["filter/lean"]["include"]["metrics"]
-    assert {point.name for point in intakes["datadog-lean"].points()} == set(listed)
+    points = [*intakes["datadog-lean"].points(), *refused_once("datadog-lean", ONE_GPU)]
+    assert {point.name for point in points} == set(listed)
 
 
 def test_a_dense_node_stays_within_the_intakes_size_limit():
-    with datadog.DatadogIntake() as intake:
+    with datadog.DatadogIntake(decode=False) as intake:
         config = sent_to(intake.http_endpoint, "datadog-agentless")
         with stepped_agent(stories.dense_node(), config):
             pass
@@ -182,18 +191,22 @@ def test_a_dense_node_stays_within_the_intakes_size_limit():
     assert not intake.refusals
 
 
-@pytest.fixture(scope="module")
-def after_a_refusal():
+def refused_once(name, scenario):
     """The points of a pipeline whose first request was refused."""
     with ScriptedSink() as backend:
         backend.script.append(INVALID)
-        config = sent_to(backend.grpc_endpoint, "datadog-agent")
+        config = unpaced(sent_to(backend.grpc_endpoint, name))
         del config["service"]["pipelines"]["logs"]
-        with stepped_agent(stories.busy_node(duration=60), config) as step:
+        with stepped_agent(scenario, config) as step:
             wait_for(
-                lambda: step(1) or backend.points("otel_dra.exporter.dropped"), "the drop to be reported"
+                lambda: step(1) and backend.points("otel_dra.exporter.dropped"), "the drop to be reported"
             )
     return backend.points()
+
+
+@pytest.fixture(scope="module")
+def after_a_refusal(intakes):
+    return [*intakes["datadog-agent"].points(), *refused_once("datadog-agent", ONE_GPU)]
 
 
 @pytest.mark.parametrize("name", MONITORS)

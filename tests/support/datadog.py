@@ -23,8 +23,8 @@ def tags(point):
 class DatadogIntake(Sink):
     """`refusals` has the status and the reason of each request that broke a rule."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, **options):
+        super().__init__(**options)
         self.refusals = []
 
     def answer_http(self, signal, body, call):
