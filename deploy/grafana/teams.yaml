@@ -18,12 +18,16 @@ phrases:
   busy: increase(dra_usage_gpu_time_seconds_total{dra_usage_state="busy"}[$__range])
   idle: increase(dra_usage_gpu_time_seconds_total{dra_usage_state="idle"}[$__range])
   known: increase(dra_usage_gpu_time_seconds_total{dra_usage_state=~"busy|idle"}[$__range])
+  # A container waits, and is not idle, while its pod's init container works on the GPU with no known grant.
+  idle_now: >-
+    dra_allocation_gpu_idle_duration_seconds >= 600 unless on (k8s_namespace_name, k8s_pod_name, hw_id)
+    max_over_time(dra_allocation_gpu_utilization_ratio{dra_allocation_source=""}[10m]) >= 0.05
   holder: k8s_namespace_name, k8s_pod_name, k8s_container_name, dra_claim_name, k8s_node_name, nvidia_gpu_index, nvidia_mig_profile
 rows:
   - title: In this range
     lines:
       - - stat: GPU hours held
-          about: Busy, idle and unknown time, in whole GPUs. Those who share a GPU split it.
+          about: Busy, idle and unknown time, in whole GPUs, use without a grant included. Those who share a GPU split it.
           decimals: 1
           query: sum(<held>) / 3600
         - stat: GPU hours idle
@@ -79,9 +83,8 @@ rows:
           weight: 2
           sort: Idle for
           queries:
-            Idle for: max by (<holder>) (dra_allocation_gpu_idle_duration_seconds >= 600)
-            Memory: >-
-              sum by (<holder>) (dra_allocation_gpu_memory_usage_bytes and dra_allocation_gpu_idle_duration_seconds >= 600)
+            Idle for: max by (<holder>) (<idle_now>)
+            Memory: sum by (<holder>) (dra_allocation_gpu_memory_usage_bytes and (<idle_now>))
           columns:
             Idle for: {unit: s, poor: 3600, bad: 28800}
             Memory: {unit: bytes}

@@ -30,7 +30,7 @@ UNRESOLVED = {**NODE, "reason": "claim_unverified"}
 
 IDLE, UP = "dra_allocation_gpu_idle_duration_seconds", "otel_dra_source_up"
 XIDS, XID_TIME = "nvidia_gpu_xid_total", "nvidia_gpu_xid_last_time_seconds"
-DROPPED = "otel_dra_exporter_dropped_total"
+DROPPED, USE = "otel_dra_exporter_dropped_total", "dra_allocation_gpu_utilization_ratio"
 
 
 class Case(NamedTuple):
@@ -63,6 +63,8 @@ CASES = [
     Case("GpuHeldButIdle", "after a break", 62, [idle("a", "0", "0+60x30 0+60x40")]),
     Case("GpuHeldButIdle", "for an idle sidecar", 62,
          [idle("a", "0", "0x70"), idle("sidecar", "0", "0+60x70")]),
+    Case("GpuHeldButIdle", "while an init container works", 62,
+         [idle("a", "0", "0+60x70"), (USE, {**POD, "k8s_container_name": "init", "hw_id": "0"}, "0.9x70")]),
     Case("CpusetOverlap", "when it lasts", 4, [("dra_allocation_cpu_overlap", POD, "0 2x5")],
          (POD, "Other containers may run on 2 exclusive CPU(s) of research/p on n1")),
     Case("CpusetOverlap", "just after a grant", 2, [("dra_allocation_cpu_overlap", POD, "0 2 2 0 0")]),
@@ -130,7 +132,7 @@ def test_every_alert_has_a_case_that_fires_and_one_that_does_not():
 def test_promtool_agrees(case, suffixes, tmp_path):
     rule, series, alerts = RULES[case.alert], [], []
     for name, labels, values in case.series:
-        name = name if suffixes else re.sub(r"_(seconds|total)$", "", name)
+        name = name if suffixes else re.sub(r"_(seconds|total|ratio)$", "", name)
         matchers = ",".join(f'{key}="{value}"' for key, value in labels.items())
         series.append({"series": f"{name}{{{matchers}}}", "values": values})
     if case.fires:

@@ -3,11 +3,15 @@
 groups:
   - name: otel-dra.workloads
     rules:
-      # A device counts only if all of the pod's containers leave it idle.
+      # A device counts only if all of the pod's containers leave it idle. One that works with no known grant, as an
+      # init container does on a device plugin's GPU, has no idle duration, so its utilisation is looked at.
       - alert: GpuHeldButIdle
         expr: |
           count without (hw_id, hw_parent, nvidia_gpu_index, nvidia_mig_profile, dra_device_name) (
             min without (k8s_container_name) ({__name__=~"dra_allocation_gpu_idle_duration(_seconds)?"}) > 3600
+            unless on (k8s_namespace_name, k8s_pod_name, hw_id) max_over_time(
+              {__name__=~"dra_allocation_gpu_utilization(_ratio)?", dra_allocation_source=""}[1h]
+            ) >= 0.05
           )
         labels:
           severity: info
