@@ -140,7 +140,7 @@ spec:
       - operator: Exists
       priorityClassName: system-node-critical
       containers:
-        - name: otel-dra
+        - name: "otel-dra"
           image: "otel-dra:0.1.0"
           imagePullPolicy: IfNotPresent
           args: [run, --config, /etc/otel-dra/config.yaml]
@@ -194,7 +194,7 @@ spec:
               - ALL
             privileged: false
             readOnlyRootFilesystem: true
-            runAsGroup: 0
+            runAsGroup: 65532
             runAsUser: 0
             seccompProfile:
               type: RuntimeDefault

@@ -96,6 +96,7 @@ def test_the_agent_runs_with_no_privilege(node, release):
             line.split(":\t", 1) for line in node.path(f"/proc/{pid}/status").read_text().splitlines()
         )
         assert (int(status["CapBnd"], 16), status["NoNewPrivs"], status["Seccomp"]) == (0, "1", "2")
+        assert "0" not in status["Gid"].split()
     mounts = [line.split() for line in release.exec("cat", "/proc/self/mounts").splitlines()]
     writable = {fields[1] for fields in mounts if fields[3].startswith("rw")}
     assert "/var/lib/otel-dra" in writable

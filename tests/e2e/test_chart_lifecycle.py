@@ -115,3 +115,13 @@ def test_the_plugins_daemon_set_tells_the_example_its_cpu(node, release):
     )
     assert sample.labels["dra_cpuset"] == str(cpu)
     node.delete_pod("cpu-test1", "pod1")
+
+
+def test_the_agent_sees_the_plugins_process_and_cannot_reach_its_writable_mounts(node, release):
+    release.install({"cpusetPlugin": {"enabled": True}, "nvml": {"route": "none"}})
+    script = """
+        for process in /proc/[0-9]*; do
+          grep -qs 'resource-nam[e]=' $process/cmdline && { ls $process/root/var/run/cdi 2>&1; }
+        done; true
+    """
+    assert "Permission denied" in release.exec("sh", "-c", script)

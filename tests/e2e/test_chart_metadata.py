@@ -90,6 +90,14 @@ def test_null_takes_a_common_one_off_an_object():
     assert ("DaemonSet", "otel-dra") in places_with(items, "annotations", "a")
 
 
+@both_fields
+def test_a_groups_null_takes_a_common_one_off_its_own_objects(field):
+    without = {f"{place}{field.title()}": {"a": None} for place in ("daemonSet", "pod")}
+    items = render({f"common{field.title()}": {"a": "b"}, "nodeGroups": {"off": without, "on": {}}})
+    daemon_sets = {place for place in places_with(items, field, "a") if "DaemonSet" in place[0]}
+    assert daemon_sets == {("DaemonSet", "otel-dra-on"), ("DaemonSet pod", "otel-dra-on")}
+
+
 @pytest.mark.parametrize("place", ["common", "daemonSet", "pod"])
 def test_awkward_text_arrives_unchanged(place):
     texts = [
@@ -119,7 +127,7 @@ def test_values_from_the_command_line_are_strings_too():
     assert (annotations["prometheus.io/port"], annotations["prometheus.io/scrape"]) == ("9400", "true")
 
 
-@pytest.mark.parametrize("values", [{}, {"containerName": "exporter"}])
+@pytest.mark.parametrize("values", [{}, {"containerName": "exporter"}, {"containerName": "no"}])
 def test_datadog_keys_carry_the_containers_name(values):
     logs = '[{"source": "otel-dra"}]'
     pod = pod_template(

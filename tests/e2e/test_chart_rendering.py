@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import pytest
 import yaml
@@ -10,6 +11,8 @@ from otel_dra import __version__
 from tests.e2e.harness.chart import CHART, agent_config, one, pod_template, render
 from tests.e2e.harness.node import AGENT_RULES
 from tests.e2e.harness.tools import HELM, REPOSITORY, run
+
+WHOLE_CONFIG = f"--set-file=configOverride={REPOSITORY}/pipelines/dcgm-and-native.yaml"
 
 
 def container(items, name="otel-dra"):
@@ -42,9 +45,21 @@ def test_the_plain_manifest_is_in_step(tmp_path):
     assert committed == (tmp_path / "fresh.yaml").read_text(), "run `make manifest`"
 
 
+def test_the_manifest_is_rendered_with_no_helm_on_the_path(tmp_path):
+    for program in "dirname", "realpath", "grep":
+        (tmp_path / program).symlink_to(shutil.which(program))
+    variables = os.environ | {"PATH": str(tmp_path), "HELM": ""}
+    run(REPOSITORY / "deploy/render-manifest", tmp_path / "fresh.yaml", env=variables)
+    assert "kind: DaemonSet" in (tmp_path / "fresh.yaml").read_text()
+
+
 def test_the_chart_passes_lint_and_has_the_packages_version():
     run(HELM, "lint", "--strict", CHART)
     assert container(render())["image"] == f"otel-dra:{__version__}"
+
+
+def test_a_tag_of_digits_arrives_as_written():
+    assert container(render("image: {tag: 20260102}"))["image"] == "otel-dra:20260102"
 
 
 def test_a_digest_replaces_the_tag():
@@ -64,6 +79,27 @@ def test_a_digest_replaces_the_tag():
         (
             {"monitor": {"enabled": True}, "config": {"exporters": {"prometheus": None, "debug": {}}}},
             "need something to scrape",
+        ),
+        (
+            {
+                "service": {"enabled": True},
+                "config": {"exporters": {"prometheus": {"endpoint": "127.0.0.1:1"}}},
+            },
+            "need something to scrape",
+        ),
+        ({"image": {"tag": 1.1}}, "tag"),
+        ({"nodeGroups": {"gpu": None}}, "every entry of nodeGroups is null"),
+        (
+            {"config": {"service": {"pipelines": {"metrics": {"exporters": ["otlp_grpc"]}}}}},
+            "metrics lists otlp_grpc, which is not among the config's exporters",
+        ),
+        (
+            {"config": {"exporters": {"otlp_http": {"headers": {"Authorization": "Basic abc"}}}}},
+            "Authorization of otlp_http would be stored in a ConfigMap",
+        ),
+        (
+            {"config": {"receivers": {"prometheus_simple": {"bearer_token": "abc"}}}},
+            "bearer_token of prometheus_simple would be stored in a ConfigMap",
         ),
     ],
 )
@@ -103,8 +139,10 @@ def test_an_opt_in_adds_its_own_grant_alone(node, resource):
     assert [(r["resources"], r["verbs"]) for r in rules if r not in AGENT_RULES] == [([resource], ["get"])]
 
 
-def test_the_no_api_preset_has_no_role_and_no_token():
-    items = render({}, "no-api")
+@pytest.mark.parametrize("flags", [[], [WHOLE_CONFIG]], ids=["config", "configOverride"])
+def test_the_no_api_preset_has_no_role_and_no_token(flags):
+    items = render({}, "no-api", flags=flags)
+    assert agent_config(items)["node"]["api_server"] == {"enabled": False}
     assert {item["kind"] for item in items} == {"ServiceAccount", "ConfigMap", "DaemonSet"}
     assert pod_template(items)["spec"]["automountServiceAccountToken"] is False
 
@@ -132,6 +170,18 @@ def test_credentials_stay_in_secrets():
     assert (
         agent_config(items)["exporters"]["otlp_http/datadog"]["headers"]["dd-api-key"] == "${env:DD_API_KEY}"
     )
+
+
+def test_a_variable_is_listed_once_and_a_secret_wins():
+    secret = {"name": "mimir", "key": "tenant"}
+    items = render({"env": {"HOST_IP": "collector"}, "secretEnv": {"MIMIR_TENANT": secret}}, "mimir")
+    assert len(container(items)["env"]) == len(variables(items))
+    assert variables(items)["HOST_IP"] == "collector"
+    assert variables(items)["MIMIR_TENANT"] == {"secretKeyRef": secret}
+
+
+def test_the_dcgm_preset_asks_for_claims_before_its_first_page():
+    assert agent_config(render({}, "dcgm"))["node"]["api_server"] == {"start_jitter": "0s"}
 
 
 def test_presets_add_up_in_the_pipelines():
@@ -180,8 +230,9 @@ def test_a_config_change_rolls_only_the_group_that_it_touches():
     assert pod_template(before, "otel-dra-b") != pod_template(after, "otel-dra-b")
 
 
-def test_a_cpu_only_group_needs_nothing_of_nvidias():
-    items = render({"runtimeClassName": "nvidia", "gpuOperatorClient": True}, "mixed-fleet", "dcgm")
+@pytest.mark.parametrize("flags", [[], [WHOLE_CONFIG]], ids=["config", "configOverride"])
+def test_a_cpu_only_group_needs_nothing_of_nvidias(flags):
+    items = render({"gpuOperatorClient": True}, "nvml-gpu-operator", "mixed-fleet", "dcgm", flags=flags)
     gpu, cpu = (pod_template(items, f"otel-dra-{group}")["spec"] for group in ("gpu", "cpu"))
     assert gpu["runtimeClassName"] == "nvidia"
     assert gpu["nodeSelector"]["nvidia.com/gpu.deploy.client"] == "true"

@@ -3,7 +3,7 @@
 image:
   # Build deploy/Dockerfile and push it to a registry of yours.
   repository: otel-dra
-  # Empty: the chart's appVersion.
+  # Empty: the chart's appVersion. Quote one such as "1.10".
   tag: ""
   # Such as sha256:..., in place of the tag.
   digest: ""
@@ -44,8 +44,9 @@ config:
   service:
     interval: 10s
 
-# A whole config, as a map or as text (--set-file configOverride=pipelines/default.yaml), in place of `config`.
-# The chart adds only the node's name and paths, the storage directory and the health endpoint, if they are absent.
+# A whole config, as a map or as text (--set-file configOverride=FILE), in place of `config` and of what presets put
+# there. The chart adds the node's name and paths, config.node.api_server, the storage directory and the health
+# endpoint, if they are absent, and takes the nvml receiver out where nvml.route is none.
 configOverride: {}
 
 # For a backend that takes one signal only, such as {otlp_http/mimir: [metrics]}. By default an OTLP exporter
@@ -54,7 +55,7 @@ exporterSignals: {}
 
 # Variables for ${env:NAME} in the config. NODE_NAME, HOST_IP, POD_IP, POD_NAME and POD_NAMESPACE are always set.
 env: {}
-# The same, from Secrets, such as {API_KEY: {name: my-secret, key: api-key}}.
+# The same, from Secrets, such as {API_KEY: {name: my-secret, key: api-key}}. These win over `env`.
 secretEnv: {}
 # For files such as certificates.
 extraVolumes: []
@@ -96,7 +97,8 @@ cgroupV1: false
 securityContext:
   # The kubelet's socket and the CDI specs are root's alone.
   runAsUser: 0
-  runAsGroup: 0
+  # Not root's: with hostPID, that would open /proc/<pid>/root of each root process that has no capabilities.
+  runAsGroup: 65532
   privileged: false
   allowPrivilegeEscalation: false
   readOnlyRootFilesystem: true

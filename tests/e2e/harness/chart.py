@@ -43,9 +43,7 @@ def agent_config(items, name=NAME):
 def example(name):
     """The objects of a file in deploy/examples, on the one image that a node has."""
     text = (REPOSITORY / f"deploy/examples/{name}.yaml").read_text()
-    return list(
-        yaml.safe_load_all(text.replace("debian:stable-slim", "localhost/busybox:test"))
-    )
+    return list(yaml.safe_load_all(text.replace("debian:stable-slim", "localhost/busybox:test")))
 
 
 class Release:

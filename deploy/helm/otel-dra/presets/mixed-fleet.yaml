@@ -7,6 +7,8 @@ nodeGroups:
   cpu:
     nvml:
       route: none
+    nodeSelector:
+      nvidia.com/gpu.present: null # an nvml- preset would select it for every group
     affinity:
       nodeAffinity:
         requiredDuringSchedulingIgnoredDuringExecution:

@@ -37,7 +37,8 @@
   {{- $_ := set $env "NVIDIA_DRIVER_CAPABILITIES" "utility" }}
   {{- if $group.nvml.migMonitor }}{{ $_ := set $env "NVIDIA_MIG_MONITOR_DEVICES" "all" }}{{ end }}
 {{- else if eq $route "hostPath" }}
-  {{- $mounts = append $mounts (list "nvidia-library" $group.nvml.hostLibraryDirectory "Directory" "/nvidia") }}
+  {{- /* The agent searches there, so a configOverride need not name the library. */}}
+  {{- $mounts = append $mounts (list "nvidia-library" $group.nvml.hostLibraryDirectory "Directory" "/usr/local/nvidia/lib64") }}
   {{- $_ := set $security "privileged" true }}
 {{- else if eq $route "adminAccess" }}
   {{- $_ := set $resources "claims" (list (dict "name" "gpus")) }}
@@ -48,6 +49,18 @@
 {{- end }}
 {{- /* Kubernetes refuses either of those together with allowPrivilegeEscalation: false. */}}
 {{- if or $security.privileged $migMonitor }}{{ $_ := unset $security "allowPrivilegeEscalation" }}{{ end }}
+
+{{- /* Server-side apply refuses a variable that is listed twice. secretEnv wins over env, and both over a field. */}}
+{{- $secrets := include "otel-dra.fields" $group.secretEnv | fromYaml }}
+{{- $texts := include "otel-dra.strings" (list $env $group.env) | fromYaml }}
+{{- $fields := dict
+  "NODE_NAME" "spec.nodeName"
+  "HOST_IP" "status.hostIP"
+  "POD_IP" "status.podIP"
+  "POD_NAME" "metadata.name"
+  "POD_NAMESPACE" "metadata.namespace" }}
+{{- range keys $secrets $texts }}{{ $_ := unset $fields . }}{{ end }}
+{{- range keys $secrets }}{{ $_ := unset $texts . }}{{ end }}
 
 {{- $healthPort := include "otel-dra.port" $group.agentConfig.service.health.endpoint }}
 {{- $metricsPort := include "otel-dra.port" (($group.agentConfig.exporters).prometheus).endpoint -}}
@@ -68,28 +81,21 @@ resourceClaims:
     resourceClaimTemplateName: {{ include "otel-dra.fullname" $root }}-gpus
 {{- end }}
 containers:
-  - name: {{ $group.containerName }}
+  - name: {{ quote $group.containerName }}
     {{- include "otel-dra.image" $root | nindent 4 }}
     args: [run, --config, /etc/otel-dra/config.yaml]
     env:
-      {{- range $name, $field := dict
-        "NODE_NAME" "spec.nodeName"
-        "HOST_IP" "status.hostIP"
-        "POD_IP" "status.podIP"
-        "POD_NAME" "metadata.name"
-        "POD_NAMESPACE" "metadata.namespace" }}
+      {{- range $name, $field := $fields }}
       - name: {{ $name }}
         valueFrom: {fieldRef: {fieldPath: {{ $field }}}}
       {{- end }}
-      {{- range $name, $value := include "otel-dra.strings" (list $env $group.env) | fromYaml }}
+      {{- range $name, $value := $texts }}
       - name: {{ $name }}
         value: {{ toRawJson $value }}
       {{- end }}
-      {{- range $name, $reference := $group.secretEnv }}
-      {{- if $reference }}
+      {{- range $name, $reference := $secrets }}
       - name: {{ $name }}
         valueFrom: {secretKeyRef: {{ toJson $reference }}}
-      {{- end }}
       {{- end }}
     ports:
       {{- range $name, $port := dict "metrics" $metricsPort "health" $healthPort }}

@@ -7,8 +7,12 @@
 {{- else }}
   {{- $config = include "otel-dra.composedConfig" . | fromJson }}
 {{- end }}
+{{- if eq .nvml.route "none" }}{{ include "otel-dra.withoutNvml" $config }}{{ end }}
+{{- include "otel-dra.checkConfig" $config }}
 
 {{- $node := dict "name" "${env:NODE_NAME}" "host_root" "/host" }}
+{{- /* Also under configOverride, or the no-api preset would leave the role and the token in place. */}}
+{{- with ((.config).node).api_server }}{{ $_ := set $node "api_server" (deepCopy .) }}{{ end }}
 {{- include "otel-dra.merge" (list $node $config.node) }}
 {{- $service := dict "health" (dict "endpoint" ":13133") }}
 {{- if .storage.enabled }}{{ $_ := set $service "storage" (dict "directory" "/var/lib/otel-dra") }}{{ end }}
@@ -23,10 +27,9 @@
 {{- define "otel-dra.composedConfig" -}}
 {{- $config := dict "receivers" dict "processors" dict "exporters" dict "service" dict }}
 {{- if eq .nvml.route "hostPath" }}
-  {{- $_ := set $config.receivers "nvml" (dict "library" "/nvidia/libnvidia-ml.so.1") }}
+  {{- $_ := set $config.receivers "nvml" (dict "library" "/usr/local/nvidia/lib64/libnvidia-ml.so.1") }}
 {{- end }}
 {{- include "otel-dra.merge" (list $config .config) }}
-{{- if eq .nvml.route "none" }}{{ $_ := unset $config.receivers "nvml" }}{{ end }}
 {{- $own := $config.service.pipelines | default dict }}
 
 {{- /* The chart's pipelines take its own components, then every other that no pipeline of the user's lists. */}}
@@ -60,14 +63,48 @@
 {{- include "otel-dra.merge" (list $pipelines $own) }}
 
 {{- range $id, $pipeline := $pipelines }}
-  {{- if eq $.nvml.route "none" }}
-    {{- $_ := set $pipeline "receivers" (without ($pipeline.receivers | default list) "nvml") }}
-  {{- end }}
   {{- if not (and $pipeline.receivers $pipeline.exporters) }}{{ $_ := unset $pipelines $id }}{{ end }}
 {{- end }}
-{{- if not $pipelines }}{{ fail "config has no pipeline: give it at least one receiver and one exporter" }}{{ end }}
 {{- $_ := set $config.service "pipelines" $pipelines }}
 {{- toJson $config }}
+{{- end }}
+
+{{/* Takes the nvml receiver out of a config, with each pipeline that has no other. */}}
+{{- define "otel-dra.withoutNvml" -}}
+{{- $_ := unset (.receivers | default dict) "nvml" }}
+{{- $pipelines := (.service).pipelines }}
+{{- range $id, $pipeline := $pipelines }}
+  {{- with without (($pipeline).receivers | default list) "nvml" }}
+    {{- $_ := set $pipeline "receivers" . }}
+  {{- else }}
+    {{- $_ := unset $pipelines $id }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Fails on a config that the pods could not start with, or that would put a credential in the ConfigMap. */}}
+{{- define "otel-dra.checkConfig" -}}
+{{- range $id, $pipeline := (.service).pipelines }}
+  {{- range $kind := list "receivers" "processors" "exporters" }}
+    {{- range get ($pipeline | default dict) $kind | default list }}
+      {{- if not (hasKey (get $ $kind | default dict) .) }}
+        {{- fail (printf "the pipeline %s lists %s, which is not among the config's %s" $id . $kind) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+{{- else }}
+  {{- fail "config has no pipeline: give it at least one receiver and one exporter" }}
+{{- end }}
+{{- range $kind := list "receivers" "exporters" }}
+  {{- range $id, $settings := get $ $kind | default dict }}
+    {{- $headers := kindIs "map" ($settings).headers | ternary ($settings).headers dict }}
+    {{- range $key, $value := merge (pick ($settings | default dict) "bearer_token") $headers }}
+      {{- if and $value (regexMatch "(?i)(authorization|api.?key|token)$" $key) (not (contains "${" (toString $value))) }}
+        {{- fail (printf "%s of %s would be stored in a ConfigMap: write ${env:NAME}, and set NAME in secretEnv" $key $id) }}
+      {{- end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
 {{- end }}
 
 {{/* The port of an address such as :9400; nothing if it does not end in one. */}}

@@ -20,6 +20,10 @@
   {{- if kindIs "map" $overrides }}
     {{- $group := omit $.Values "nodeGroups" | toJson | fromJson }}
     {{- include "otel-dra.merge" (list $group $overrides) }}
+    {{- /* In these a null must stay, to take off what commonLabels, commonAnnotations or the chart would add. */}}
+    {{- range $field, $entries := pick $overrides "daemonSetAnnotations" "daemonSetLabels" "podAnnotations" "podLabels" "env" }}
+      {{- range $key, $value := $entries }}{{ $_ := set (get $group $field) $key $value }}{{ end }}
+    {{- end }}
     {{- /* A node without GPUs has neither NVIDIA's runtime nor the operator's label. */}}
     {{- if eq $group.nvml.route "none" }}
       {{- $_ := set $group "runtimeClassName" $overrides.runtimeClassName }}
@@ -34,6 +38,7 @@
     {{- $groups = append $groups $group }}
   {{- end }}
 {{- end }}
+{{- if not $groups }}{{ fail "every entry of nodeGroups is null: write a group with no settings as {}" }}{{ end }}
 {{- toJson $groups }}
 {{- end }}
 

@@ -16,7 +16,8 @@
 {{/* The image and its pull policy, as a container's fields. */}}
 {{- define "otel-dra.image" -}}
 {{- $image := .Values.image }}
-{{- $tag := $image.tag | default .Chart.AppVersion | toString }}
+{{- $tag := $image.tag | default .Chart.AppVersion }}
+{{- if not (kindIs "string" $tag) }}{{ $tag = toJson $tag }}{{ end }}
 {{- $version := empty $image.digest | ternary (print ":" $tag) (print "@" $image.digest) -}}
 image: {{ print $image.repository $version | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}

@@ -4,7 +4,10 @@
 
 {{- $served := false }}
 {{- range include "otel-dra.groups" . | fromJsonArray }}
-  {{- $served = or $served (include "otel-dra.port" ((.agentConfig.exporters).prometheus).endpoint) }}
+  {{- $address := ((.agentConfig.exporters).prometheus).endpoint | toString }}
+  {{- if not (regexMatch `^(127\.|localhost:|\[::1\])` $address) }}
+    {{- $served = or $served (include "otel-dra.port" $address) }}
+  {{- end }}
 {{- end }}
 {{- if and (or $monitor.enabled .Values.service.enabled) (not $served) }}
   {{- fail "service.enabled and monitor.enabled need something to scrape: set config.exporters.prometheus.endpoint to :9400" }}
