@@ -1,4 +1,7 @@
 # dcgm-exporter's series beside the agent's own, from one read of the GPUs, both pushed and served.
+node:
+  api_server: {start_jitter: 0s} # or the first page may lack the pods that hold claims
+
 receivers:
   nvml:
   cpuset:
@@ -13,7 +16,7 @@ exporters:
   otlp_grpc:
     endpoint: ${env:OTEL_EXPORTER_OTLP_ENDPOINT:-http://127.0.0.1:4317}
   prometheus:
-    endpoint: ${env:PROMETHEUS_ENDPOINT:-127.0.0.1:9400}
+    endpoint: ${env:METRICS_ADDRESS:-127.0.0.1:9400}
 
 service:
   pipelines:

@@ -17,7 +17,7 @@ exporters:
   otlp_grpc:
     endpoint: ${env:OTEL_EXPORTER_OTLP_ENDPOINT:-http://127.0.0.1:4317}
   prometheus:
-    endpoint: ${env:PROMETHEUS_ENDPOINT:-127.0.0.1:9401}
+    endpoint: ${env:METRICS_ADDRESS:-127.0.0.1:9401}
 
 service:
   pipelines:

@@ -12,7 +12,7 @@ processors:
 
 exporters:
   prometheus:
-    endpoint: ${env:PROMETHEUS_ENDPOINT:-127.0.0.1:9400}
+    endpoint: ${env:METRICS_ADDRESS:-127.0.0.1:9400}
 
 service:
   interval: 30s
