@@ -83,12 +83,13 @@ def _verdicts(results):
 
 
 def _growth(churn):
-    growth = churn.memory[1].alone - churn.memory[0].alone
+    # Private memory, because the kernel may drop libraries' pages meanwhile, which would hide a leak.
+    growth = churn.memory[1].anonymous - churn.memory[0].anonymous
     # A short run can show that the budget is missed, but not that it is met.
     if_within = churn.pods >= GROWTH_CYCLES or None
     yield (
         f"Growth over {churn.cycles:,} cycles with {churn.pods:,} new pods, after {churn.warm_up:,}",
-        f"{growth:+.2f} MiB",
+        f"{growth:+.2f} MiB private",
         f"under {GROWTH_MIB} MiB in {GROWTH_CYCLES:,}",
         growth < GROWTH_MIB and if_within,
     )

@@ -126,7 +126,7 @@ def churn(library, *, cycles, warm_up, progress=lambda text: None):
                 samples.append(_at_rest(stand))
             if number % 500 == 0:
                 memory, threads, files = _at_rest(stand)
-                held = f"{memory.alone:.1f} MiB, {threads} threads, {files} open files"
+                held = f"{memory.anonymous:.1f} MiB private, {threads} threads, {files} open files"
                 progress(f"pod {number}, cycle {stand.sink.cycles}: {held}")
         check_sources(stand, stand.sink.last_whole_cycle())
     ran, pods, cpu = (after - before for before, after in zip(*marks, strict=True))
