@@ -186,7 +186,7 @@ spec:
               memory: 256Mi
             requests:
               cpu: 10m
-              memory: 96Mi
+              memory: 128Mi
           securityContext:
             allowPrivilegeEscalation: false
             capabilities:

@@ -107,12 +107,12 @@ securityContext:
   seccompProfile:
     type: RuntimeDefault
 
-# See docs/install.md for the measurement. The limit leaves room for `kubectl exec ... otel-dra top`. There is no
+# See docs/performance.md for the figures. The limit leaves room for `kubectl exec ... otel-dra top`. There is no
 # CPU limit: the agent works in one short burst a cycle, which a limit would only stretch.
 resources:
   requests:
     cpu: 10m
-    memory: 96Mi
+    memory: 128Mi
   limits:
     memory: 256Mi
 
