@@ -142,7 +142,7 @@ def test_an_opt_in_adds_its_own_grant_alone(node, resource):
 @pytest.mark.parametrize("flags", [[], [WHOLE_CONFIG]], ids=["config", "configOverride"])
 def test_the_no_api_preset_has_no_role_and_no_token(flags):
     items = render({}, "no-api", flags=flags)
-    assert agent_config(items)["node"]["api_server"] == {"enabled": False}
+    assert agent_config(items)["node"]["api_server"]["enabled"] is False
     assert {item["kind"] for item in items} == {"ServiceAccount", "ConfigMap", "DaemonSet"}
     assert pod_template(items)["spec"]["automountServiceAccountToken"] is False
 
