@@ -44,7 +44,7 @@ def command(
     """
     from otel_dra.cli.demonstration import show
     from otel_dra.cli.demonstration.stage import Stage
-    from otel_dra.cli.feed import interrupted_by_sigterm, silence_logs
+    from otel_dra.cli.foreground import interrupted_by_sigterm, silence_logs
     from otel_dra.cli.view.terminal import is_interactive
 
     silence_logs()

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
-import signal
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,6 +12,7 @@ from typing import Protocol, TypeVar
 from msgspec import structs
 
 from otel_dra.cli.feed_options import FeedChoice
+from otel_dra.cli.foreground import interrupted_by_sigterm, silence_logs
 from otel_dra.model.errors import RestartNeeded, StartError
 from otel_dra.model.settings import Duration
 from otel_dra.service.agent import Agent
@@ -125,30 +124,6 @@ def open_feed(choice: FeedChoice, *, paced: bool = False) -> Iterator[Feed]:
             stack.enter_context(local.agent)
             stack.callback(local.stopping.set)
             yield local
-
-
-@contextlib.contextmanager
-def interrupted_by_sigterm() -> Iterator[None]:
-    """SIGTERM and a hang-up then unwind as Ctrl-C does, so the terminal, children and files are seen to."""
-    under_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    numbers = (signal.SIGINT, signal.SIGTERM, *([] if under_nohup else [signal.SIGHUP]))
-
-    def interrupt(*_: object) -> None:
-        for number in numbers:  # A second signal must not cut the cleaning short.
-            signal.signal(number, signal.SIG_IGN)
-        raise KeyboardInterrupt
-
-    earlier = {number: signal.signal(number, interrupt) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
-
-
-def silence_logs() -> None:
-    """Each source's state is in what these commands show, and a log line would tear the screen."""
-    logging.getLogger().addHandler(logging.NullHandler())
 
 
 def at_recorded_interval(config: Config, recordings: Sequence[Recording]) -> Config:

@@ -282,7 +282,7 @@ class Storage:
             wake()
 
     def _write(self, file: StorageFile) -> None:
-        from otel_dra.service.storage_file import Row
+        from otel_dra.service.storage_format import Row
 
         try:
             if self._next_row is None:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from otel_dra.model.catalog import delivery
 from otel_dra.model.telemetry import Telemetry
-from otel_dra.service import storage, storage_file, storage_log
+from otel_dra.service import storage, storage_file, storage_format, storage_log
 from otel_dra.service.storage import Storage
 from otel_dra.service.storage_file import FILE_NAME, StorageFile
 from tests.support.waiting import wait_for
@@ -304,7 +304,7 @@ def sound_file(tmp_path_factory):
     directory = tmp_path_factory.mktemp("sound")
     file = StorageFile(str(directory), print)
     rows = [
-        (storage_file.Row(n, "otlp", "metrics", time.time(), 3600, 1, 3000), p)
+        (storage_format.Row(n, "otlp", "metrics", time.time(), 3600, 1, 3000), p)
         for n, p in enumerate(PAYLOADS, 1)
     ]
     file.write({"ledger": b"totals"}, rows, ())

@@ -34,7 +34,7 @@ def command(path: Path | None, overrides: tuple[str, ...], form: str, timeout: i
     """
     from otel_dra.cli.doctor import checks, report
     from otel_dra.cli.doctor.examination import Examination
-    from otel_dra.cli.feed import silence_logs
+    from otel_dra.cli.foreground import silence_logs
     from otel_dra.service.config import load_config
 
     silence_logs()

@@ -12,12 +12,10 @@ from otel_dra.cli.doctor.examination import Examination, NoEvidence
 from otel_dra.cli.doctor.findings import Finding, found, passed, without_advice
 from otel_dra.model.errors import StartError
 from otel_dra.net.server import HttpServer, parse_endpoint
-from otel_dra.service import storage_file
+from otel_dra.service import storage_file, storage_format
 
 MIN_FREE_BYTES = 4 * 2**20
 """Room for SQLite's log and a few cycles."""
-
-_USER_VERSION = slice(60, 64)  # Of an SQLite file's header.
 
 
 def check_cycle(exam: Examination) -> Iterator[Finding]:
@@ -53,7 +51,7 @@ def check_storage(exam: Examination) -> Iterator[Finding]:
         yield found("storage_unwritable", f"UID {os.geteuid()} may not write to {directory}")
     elif disk.f_blocks and free < MIN_FREE_BYTES:
         yield found("storage_full", f"{directory} has {free >> 10} KiB free")
-    elif (version := _format_of(file)) > storage_file.FORMAT:
+    elif file.is_file() and (version := storage_format.format_in_header(file)) > storage_format.FORMAT:
         yield found("storage_too_new", f"{file} has format {version}, from a newer release")
     elif exam.agent and exam.agent.has_open(directory):
         yield passed(f"the running agent has {directory}, with {free >> 20} MiB free")
@@ -80,14 +78,6 @@ def check_port(exam: Examination, endpoint: str, key: str) -> Finding:
         return found("cannot_listen", without_advice(str(error)), key=key)
     server.close()
     return passed(f"{endpoint} is free")
-
-
-def _format_of(file: Path) -> int:
-    if not file.is_file():
-        return 0
-    with file.open("rb") as database:
-        header = database.read(_USER_VERSION.stop)
-    return int.from_bytes(header[_USER_VERSION]) if header.startswith(b"SQLite format 3\0") else 0
 
 
 def _is_locked(directory: Path) -> bool:

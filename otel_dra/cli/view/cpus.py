@@ -18,8 +18,6 @@ _SHARED = ("·", FRAME)
 _FILTERED_OUT = ("-", FAINT)
 _MAX_NAMED = 3
 
-Mark = tuple[str, str]
-
 
 class CpuMap:
     def __init__(self, whole: Overview, shown: Sequence[CpuUse]) -> None:

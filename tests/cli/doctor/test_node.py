@@ -10,6 +10,7 @@ import threading
 import pytest
 
 from otel_dra.cli.doctor import api, checks
+from otel_dra.service import storage_format
 from tests.support.agent import config_for, merged
 from tests.support.delivery import ScriptedSink
 from tests.support.doctor import Outcome, invoke
@@ -204,7 +205,7 @@ def test_each_fault_of_storage_is_told_apart(node, tmp_path, monkeypatch):
     assert causes() == {"storage_locked"}
     os.close(lock)
     database = sqlite3.connect(directory / "otel-dra.db")
-    database.execute("PRAGMA user_version = 99")
+    database.executescript(f"{storage_format.SCHEMA} PRAGMA user_version = 99")
     database.close()
     assert causes() == {"storage_too_new"}
     monkeypatch.setattr("otel_dra.cli.doctor.agent.MIN_FREE_BYTES", 2**70)
