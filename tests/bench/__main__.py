@@ -1,19 +1,36 @@
 """`make bench`. docs/performance.md has the method and the figures."""
 
+import compileall
+import os
+import shutil
 import tempfile
 from pathlib import Path
 
 import click
 
 from otel_dra.simulator.stories import dense_node, reference_node, ten_times_node
-from tests.bench import trials
+from tests.bench import costs, trials
 from tests.bench.beside import side_by_side
 from tests.bench.report import report
 from tests.bench.stand import BenchError
+from tests.support.agent import ROOT
 from tests.support.nvml_stub import build_nvml_stub
 
-TRIALS = ("help", "reference", "api", "dense", "ten-times", "default", "churn")
+TRIALS = (
+    "help",
+    "start",
+    "reference",
+    "api",
+    "dense",
+    "ten-times",
+    "default",
+    "profile",
+    "sizes",
+    "churn-no-api",
+    "churn",
+)
 DEFAULT_INTERVAL = 10.0
+LIBRARY_NAME = "libnvidia-ml.so.1"
 COUNT = click.IntRange(1)
 
 
@@ -39,6 +56,14 @@ def bench(names, interval, samples, cycles, warm_up, beside, library):
         raise click.UsageError("--beside takes a command with {port} in it, and no trials")
     if library and not beside:
         raise click.UsageError("--library needs --beside: only the stand-in has the simulated node's GPUs")
+    if library and library.name != LIBRARY_NAME:
+        raise click.UsageError(
+            f"--library must be named {LIBRARY_NAME}, or the other exporter will not load it"
+        )
+    if not library and not shutil.which(os.environ.get("CC", "cc")):
+        raise click.ClickException("the stand-in for NVML needs a C compiler; install one, or set CC")
+    # As in the image. Compiling at each start would cost time and memory that no node pays.
+    compileall.compile_dir(ROOT / "otel_dra", quiet=2)
 
     def say(text):
         click.echo(text, err=True)
@@ -49,16 +74,27 @@ def bench(names, interval, samples, cycles, warm_up, beside, library):
         def steady(story, interval=interval, cycles=samples, **options):
             return trials.steady(story(), library, interval=interval, cycles=cycles, **options)
 
+        def churn(api):
+            return trials.churn(library, api=api, cycles=cycles, warm_up=warm_up, progress=say)
+
+        slow_samples = max(samples // 2, 1)
         runs = {
             "help": lambda: trials.help_seconds(min(samples, 10)),
+            "start": lambda: {
+                state: trials.start_seconds(library, api=state == "on", times=min(samples, 5))
+                for state in ("off", "on")
+            },
             "reference": lambda: steady(reference_node, api=False, baseline=True),
             "api": lambda: steady(reference_node, api=True),
             "dense": lambda: steady(dense_node, api=True),
             "ten-times": lambda: steady(ten_times_node, api=True),
             "default": lambda: steady(
-                reference_node, DEFAULT_INTERVAL, max(samples // 4, 1), api=True, baseline=True
+                reference_node, DEFAULT_INTERVAL, slow_samples, api=True, baseline=True
             ),
-            "churn": lambda: trials.churn(library, cycles=cycles, warm_up=warm_up, progress=say),
+            "profile": lambda: costs.profile(library, interval=DEFAULT_INTERVAL, cycles=slow_samples),
+            "sizes": lambda: costs.sizes(library, interval=interval, cycles=samples),
+            "churn-no-api": lambda: churn(api=False),
+            "churn": lambda: churn(api=True),
             "beside": lambda: side_by_side(beside, library, interval=interval, cycles=samples),
         }
         results, failures = {}, []

@@ -35,6 +35,15 @@ def check_work(stand, points):
         raise BenchError(f"{len(points)} points were pushed, but /metrics has {served} series")
 
 
+def check_last_job(stand, points):
+    """For a node on which a GPU has passed from pod to pod."""
+    check_sources(stand, points)
+    users = {
+        p.attributes.get("k8s.pod.name") for p in _named(points, "dra.allocation.gpu.memory.usage") if p.value
+    }
+    _expect("the last job lacks its GPU memory", {stand.scenario.pods[-1].name} - users, set())
+
+
 def count_series(page):
     return sum(1 for line in page.splitlines() if line and not line.startswith(b"#"))
 

@@ -36,6 +36,13 @@ class ProcessTree:
                 found += map(int, children.split())
         return found
 
+    def children(self):
+        return [
+            ProcessTree(int(pid))
+            for children in _each_thread(self.root, "children")
+            for pid in children.split()
+        ]
+
     def cpu_ms(self):
         """Ended threads and children are included."""
         seconds = 0.0
@@ -46,6 +53,15 @@ class ProcessTree:
                 fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
                 seconds += (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
         return seconds * 1000
+
+    def cpu_ms_of_threads(self, prefixes):
+        """Of the root's living threads whose names begin so."""
+        threads = Path(f"/proc/{self.root}/task").iterdir()
+        named = [thread for thread in threads if (thread / "comm").read_text().startswith(prefixes)]
+        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in named) / 1e6
+
+    def written_bytes(self):
+        return sum(_field("write_bytes", Path(f"/proc/{pid}/io").read_text()) for pid in self.pids())
 
     def wakeups(self):
         """By thread id and name, how often it has gone to sleep."""

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 CYCLE_SHARE = 1 / 5
-MEMORY_MIB = {"reference": 70, "api": 95}
+MEMORY_MIB = {"off": 70, "on": 95}
 GROWTH_MIB = 2
 GROWTH_CYCLES = 10_000
 TEN_TIMES = 11
@@ -14,6 +14,8 @@ FIRST_EXPORT_SECONDS = 2
 HELP_SECONDS = 0.2
 # The last two budgets are words. These figures stand for them.
 IDLE_WAKEUPS = 0.2
+IDLE_MS = 5.0
+"""In a second. A thread that spins never sleeps, so it has no wake-ups."""
 SCRAPE_MS = 1.0
 
 NODES = {
@@ -23,6 +25,7 @@ NODES = {
     "dense": "Dense, API server on",
     "ten-times": "Ten times, API server on",
 }
+CHURNS = {"off": "churn-no-api", "on": "churn"}
 _MEMORY = ("PSS alone (MiB)", "PSS here", "RSS", "Private")
 
 
@@ -31,6 +34,11 @@ def report(results):
     tables = [
         _table(("On the reference node", "Measured", "Budget", "Result"), _budgets(results)),
         _table(("Node", "Points", "CPU of a cycle (ms)", *_MEMORY), _nodes(results)),
+        _table(("Where", "ms"), sorted(results.get("profile", {}).items(), key=lambda step: -step[1])),
+        _table(
+            ("A cycle", "kB"),
+            [(where, round(size / 1000)) for where, size in results.get("sizes", {}).items()],
+        ),
         _table(
             ("Exporter", "Series", "CPU of an interval and a scrape (ms)", *_MEMORY),
             [(c.name, c.series, c.cpu, *c.memory) for c in results.get("beside", ())],
@@ -52,10 +60,13 @@ def _verdicts(results):
             yield f"CPU of a cycle, {how}", measured, f"{CYCLE_SHARE:.0%}", share <= CYCLE_SHARE
     for name, state in (("reference", "off"), ("api", "on")):
         if one := results.get(name):
-            used, most = one.memory.alone, MEMORY_MIB[name]
-            yield f"Memory (PSS alone), API server {state}", f"{used:.1f} MiB", f"{most} MiB", used <= most
-    if churn := results.get("churn"):
-        yield from _growth(churn)
+            yield _memory(f"API server {state}", one.memory, state)
+    for state, name in CHURNS.items():
+        if churn := results.get(name):
+            yield _memory(
+                f"API server {state}, after {churn.warm_up + churn.pods:,} new pods", churn.memory[1], state
+            )
+            yield from _growth(churn)
     if (large := results.get("ten-times")) and (usual := results.get("api")):
         times = large.cycle / usual.cycle
         yield "CPU on ten times the node", f"{times:.1f} times", f"{TEN_TIMES} times", times <= TEN_TIMES
@@ -65,21 +76,26 @@ def _verdicts(results):
             "Between cycles, the agent's threads",
             f"{own:.1f} wake-ups a second",
             "no polling",
-            own <= IDLE_WAKEUPS,
+            own <= IDLE_WAKEUPS and one.idle_cpu <= IDLE_MS,
         )
         measured = f"{one.idle_wakeups:.1f} wake-ups and {one.idle_cpu:.2f} ms a second"
-        yield "Between cycles, with gRPC's threads", measured, "no polling", one.idle_wakeups <= IDLE_WAKEUPS
+        met = one.idle_wakeups <= IDLE_WAKEUPS and one.idle_cpu <= IDLE_MS
+        yield "Between cycles, with gRPC's threads", measured, "no polling", met
     if one := results.get("reference"):
         plain, first, later = (one.scrapes[name] for name in ("plain", "first gzip", "later gzip"))
         measured = f"{plain:.2f} ms; gzipped {first:.2f} ms, then {later:.2f} ms"
         met = max(plain, later) <= SCRAPE_MS and later < first
         yield "CPU of a scrape", measured, "a copy, gzipped once", met
-    for name, state in (("reference", "off"), ("api", "on")):
-        if one := results.get(name):
-            took, most = one.first_export, FIRST_EXPORT_SECONDS
-            yield f"Start to first export, API server {state}", f"{took:.2f} s", f"{most} s", took <= most
+    for state, took in results.get("start", {}).items():
+        most = FIRST_EXPORT_SECONDS
+        yield f"Start to first export, API server {state}", f"{took:.2f} s", f"{most} s", took <= most
     if took := results.get("help"):
         yield "`otel-dra --help`", f"{took:.2f} s", f"{HELP_SECONDS} s", took <= HELP_SECONDS
+
+
+def _memory(when, memory, state):
+    used, most = memory.alone, MEMORY_MIB[state]
+    return f"Memory (PSS alone), {when}", f"{used:.1f} MiB", f"{most} MiB", used <= most
 
 
 def _growth(churn):
@@ -88,7 +104,7 @@ def _growth(churn):
     # A short run can show that the budget is missed, but not that it is met.
     if_within = churn.pods >= GROWTH_CYCLES or None
     yield (
-        f"Growth over {churn.cycles:,} cycles with {churn.pods:,} new pods, after {churn.warm_up:,}",
+        f"Growth over the last {churn.pods:,} of them, in {churn.cycles:,} cycles",
         f"{growth:+.2f} MiB private",
         f"under {GROWTH_MIB} MiB in {GROWTH_CYCLES:,}",
         growth < GROWTH_MIB and if_within,
@@ -105,8 +121,9 @@ def _nodes(results):
     for name, title in NODES.items():
         if one := results.get(name):
             yield title, one.points, one.cycle, *one.memory
-    if churn := results.get("churn"):
-        yield "Reference, API server on, a new pod every 100 ms", "", churn.cycle, *churn.memory[1]
+    for state, name in CHURNS.items():
+        if churn := results.get(name):
+            yield f"Reference, API server {state}, a new pod every 100 ms", "", churn.cycle, *churn.memory[1]
     if one := results.get("reference"):
         yield "The baseline, on the reference's points", "", one.baseline, *one.baseline_memory
 

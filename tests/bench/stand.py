@@ -17,7 +17,7 @@ from otel_dra.simulator.node import SimulatedNode
 from otel_dra.simulator.scenario import mig_uuid
 from otel_dra.simulator.sink import Sink, decode_logs, decode_metrics
 from tests.bench.gauges import ProcessTree
-from tests.support.agent import Running, config_for
+from tests.support.agent import OTEL_DRA, Running, config_for
 from tests.support.ports import free_port
 
 PATIENCE = 90.0
@@ -39,6 +39,7 @@ class CycleSink(Sink):
 
     def accept(self, signal, body):
         with self.arrived:
+            self.received_bytes += len(body)
             if signal == "metrics":
                 self.first_at = self.first_at or time.monotonic()
                 self._bodies.append(body)
@@ -93,9 +94,9 @@ class Scraper:
 class Stand:
     """The node stands still during a cycle, so it takes no CPU from the agent. Use it in a `with` block."""
 
-    def __init__(self, scenario, library, *, interval, api):
+    def __init__(self, scenario, library, *, interval, api, program=(OTEL_DRA,)):
         self.scenario, self.library, self.interval, self.api = scenario, library, interval, api
-        self._seen = 0
+        self._program, self._seen = program, 0
         self._processes = scenario.processes()
         # The processes that follow one another on the first device.
         self._moving = deque((p.start, pid) for pid, p, _, _ in self._processes if p.start > 0)
@@ -111,7 +112,7 @@ class Stand:
             self._pid_file.write(struct.pack("I", self._processes[0][0]))
             self.environment = self._stub_settings()
             health = f"127.0.0.1:{free_port()}"
-            self.agent = Running(self._config(health), self.directory, self.environment)
+            self.agent = Running(self._config(health), self.directory, self.environment, self._program)
             self.started_at = time.monotonic()
             stack.enter_context(self.agent)
             stack.callback(self.agent.stop)

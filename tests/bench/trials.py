@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from otel_dra.simulator.stories import reference_node
 from tests.bench.baseline import INSTRUMENTS, start_baseline
-from tests.bench.checks import check_sources, check_work
+from tests.bench.checks import check_last_job, check_sources, check_work
 from tests.bench.gauges import Memory, ProcessTree
 from tests.bench.stand import BenchError, CycleSink, Stand
 from tests.support.agent import OTEL_DRA
@@ -26,7 +26,6 @@ class Steady:
     """CPU is in milliseconds, and a mean, so that work done in only some cycles counts."""
 
     points: int = 0
-    first_export: float = 0.0
     cycle: float = 0.0
     baseline: float = 0.0
     memory: Memory | None = None
@@ -57,7 +56,6 @@ def steady(scenario, library, *, interval, cycles, api, baseline=False):
     with Stand(scenario, library, interval=interval, api=api) as stand, contextlib.ExitStack() as stack:
         for _ in range(WARM_UP):
             stand.advance(stand.next_cycle() * interval)
-        result.first_export = stand.sink.first_at - stand.started_at
         if baseline:
             points = stand.sink.last_whole_cycle()
             its_sink = stack.enter_context(CycleSink())
@@ -103,17 +101,18 @@ def steady(scenario, library, *, interval, cycles, api, baseline=False):
     return result
 
 
-def churn(library, *, cycles, warm_up, progress=lambda text: None):
+def churn(library, *, api, cycles, warm_up, progress=lambda text: None):
     """One GPU passes to a new pod, with a new claim and a new process, as soon as the last is reported.
 
     That is once a cycle, unless the machine is so busy that the change runs into the next cycle.
     """
     scenario = reference_node(jobs=warm_up + cycles, every=CHURN_INTERVAL)
-    with Stand(scenario, library, interval=CHURN_INTERVAL, api=True) as stand:
+    with Stand(scenario, library, interval=CHURN_INTERVAL, api=api) as stand:
         tree, samples, marks = stand.tree, [], []
         stand.advance(CHURN_INTERVAL / 2)  # So that no rounding puts two pods in one step.
         for _ in range(WARM_UP):
             stand.next_cycle()
+        stand.metrics.get()  # Its kept connection takes a thread and a file.
         for number in range(1, warm_up + cycles + 1):
             reported = stand.sink.starts
             stand.advance(CHURN_INTERVAL)
@@ -128,9 +127,21 @@ def churn(library, *, cycles, warm_up, progress=lambda text: None):
                 memory, threads, files = _at_rest(stand)
                 held = f"{memory.anonymous:.1f} MiB private, {threads} threads, {files} open files"
                 progress(f"pod {number}, cycle {stand.sink.cycles}: {held}")
-        check_sources(stand, stand.sink.last_whole_cycle())
+        check_last_job(stand, stand.sink.last_whole_cycle())
     ran, pods, cpu = (after - before for before, after in zip(*marks, strict=True))
     return Churn(ran, warm_up, pods, cpu / ran, *zip(*samples, strict=True))
+
+
+def start_seconds(library, *, api, times):
+    """The median time to the first export."""
+    took = []
+    for _ in range(times):
+        with Stand(reference_node(), library, interval=1.0, api=api) as stand:
+            for _ in range(2):
+                stand.next_cycle()
+            check_sources(stand, stand.sink.last_whole_cycle())
+            took.append(stand.sink.first_at - stand.started_at)
+    return statistics.median(took)
 
 
 def help_seconds(times):

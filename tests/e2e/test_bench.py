@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from otel_dra.simulator.stories import reference_node
-from tests.bench import trials
+from tests.bench import costs, trials
+from tests.bench.report import report
 from tests.bench.stand import BenchError, Stand
 from tests.support.agent import ROOT
 from tests.support.nvml_stub import build_nvml_stub
@@ -29,13 +30,29 @@ def bench(*arguments):
 
 
 def test_bench_prints_each_figure_beside_its_budget():
-    rows = bench("help", "reference", "churn", "--warm-up", "5", "--cycles", "20")
+    rows = bench("help", "start", "reference", "sizes", "churn-no-api", "--warm-up", "5", "--cycles", "20")
 
     assert rows["Memory (PSS alone), API server off"][1] == "70 MiB"
     assert "of the baseline's" in rows["CPU of a cycle, API server off"][0]
     assert rows["`otel-dra --help`"][2] in ("met", "**missed**")
     assert rows["Threads; open files, over those cycles"][2] != "met"
     assert int(rows["Reference, API server off"][0]) > 500
+    assert rows["Start to first export, API server on"][1] == "2 s"
+    assert int(rows["Sent, before compression"][0]) > int(rows["Queued during an outage"][0]) > 0
+
+
+def test_the_profile_sees_every_step(tmp_path):
+    steps = costs.profile(build_nvml_stub(tmp_path), interval=0.3, cycles=2)
+
+    assert {name for name, spent in steps.items() if not spent} == set()
+
+
+def test_a_thread_that_spins_does_not_pass_for_asleep():
+    spinning = trials.Steady(cycle=1, baseline=1, idle_cpu=1000, memory=(0, 0, 0, 0))
+
+    rows = [row for row in report({"default": spinning}).splitlines() if "no polling" in row]
+
+    assert len(rows) == 2 and all("missed" in row for row in rows)
 
 
 def test_bench_runs_another_exporter_beside_the_agent(tmp_path):
@@ -53,3 +70,5 @@ def test_bench_refuses_an_agent_that_sees_no_processes(tmp_path, monkeypatch):
 
     with pytest.raises(BenchError, match=r"holders that dra\.allocation\.gpu"):
         trials.steady(reference_node(), build_nvml_stub(tmp_path), interval=0.3, cycles=1, api=False)
+    with pytest.raises(BenchError, match="the last job lacks its GPU memory"):
+        trials.churn(build_nvml_stub(tmp_path), api=False, cycles=2, warm_up=1)

@@ -157,8 +157,8 @@ def get(url):
 class Running:
     """`otel-dra run` as a process. A `prometheus` exporter given as None gets a free port."""
 
-    def __init__(self, config, directory, env=None):
-        self.port = free_port()
+    def __init__(self, config, directory, env=None, program=(OTEL_DRA,)):
+        self.port, self._program = free_port(), program
         if config["exporters"].get("prometheus", ...) is None:
             config = merged(config, {"exporters": {"prometheus": {"endpoint": f"127.0.0.1:{self.port}"}}})
         self.config_file, self._log = (
@@ -170,7 +170,7 @@ class Running:
 
     def start(self):
         with self._log.open("ab") as log:
-            command = [OTEL_DRA, "run", "--config", self.config_file]
+            command = [*self._program, "run", "--config", self.config_file]
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env=self._env)
         return self
 
