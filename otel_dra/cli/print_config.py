@@ -14,7 +14,10 @@ from otel_dra.cli.options import config_options, format_option
 @config_options
 @format_option("yaml", "json")
 def command(path: Path | None, overrides: tuple[str, ...], form: str) -> None:
-    """Print a config with its variables filled in and every default shown. Secrets are redacted."""
+    """Print a config with its variables and defaults filled in. Secrets are redacted.
+
+    A null is off, or is decided at the start: an OTLP exporter's endpoint, say, from OTEL_* variables.
+    """
     import yaml
 
     from otel_dra.service.config import load_config
