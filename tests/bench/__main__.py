@@ -1,7 +1,6 @@
 """`make bench`. docs/performance.md has the method and the figures."""
 
 import compileall
-import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -14,7 +13,7 @@ from tests.bench.beside import side_by_side
 from tests.bench.report import report
 from tests.bench.stand import BenchError
 from tests.support.agent import ROOT
-from tests.support.nvml_stub import build_nvml_stub
+from tests.support.nvml_stub import COMPILER, LIBRARY_NAME, build_nvml_stub
 
 TRIALS = (
     "help",
@@ -30,7 +29,6 @@ TRIALS = (
     "churn",
 )
 DEFAULT_INTERVAL = 10.0
-LIBRARY_NAME = "libnvidia-ml.so.1"
 COUNT = click.IntRange(1)
 
 
@@ -60,7 +58,7 @@ def bench(names, interval, samples, cycles, warm_up, beside, library):
         raise click.UsageError(
             f"--library must be named {LIBRARY_NAME}, or the other exporter will not load it"
         )
-    if not library and not shutil.which(os.environ.get("CC", "cc")):
+    if not library and not shutil.which(COMPILER):
         raise click.ClickException("the stand-in for NVML needs a C compiler; install one, or set CC")
     # As in the image. Compiling at each start would cost time and memory that no node pays.
     compileall.compile_dir(ROOT / "otel_dra", quiet=2)

@@ -32,16 +32,11 @@ class ProcessTree:
     def pids(self):
         found = [self.root]
         for pid in found:
-            for children in _each_thread(pid, "children"):
-                found += map(int, children.split())
+            found += _children(pid)
         return found
 
     def children(self):
-        return [
-            ProcessTree(int(pid))
-            for children in _each_thread(self.root, "children")
-            for pid in children.split()
-        ]
+        return [ProcessTree(pid) for pid in _children(self.root)]
 
     def cpu_ms(self):
         """Ended threads and children are included."""
@@ -89,6 +84,10 @@ class ProcessTree:
 
 def _field(name, text):
     return int(re.search(rf"^{name}:\s+(\d+)", text, re.MULTILINE)[1])
+
+
+def _children(pid):
+    return [int(child) for listed in _each_thread(pid, "children") for child in listed.split()]
 
 
 def _each_thread(pid, name):

@@ -5,12 +5,14 @@ import subprocess
 from pathlib import Path
 
 SOURCE = Path(__file__).parents[1] / "nvml_stub/nvml.c"
+LIBRARY_NAME = "libnvidia-ml.so.1"
+COMPILER = os.environ.get("CC", "cc")
 
 
 def build_nvml_stub(directory):
     """Returns the path of `libnvidia-ml.so.1` in that directory."""
-    library = Path(directory) / "libnvidia-ml.so.1"
+    library = Path(directory) / LIBRARY_NAME
     library.parent.mkdir(parents=True, exist_ok=True)
     options = ["-shared", "-fPIC", "-O2", "-Wall", f"-Wl,-soname,{library.name}"]
-    subprocess.run([os.environ.get("CC", "cc"), *options, "-o", library, SOURCE], check=True)
+    subprocess.run([COMPILER, *options, "-o", library, SOURCE], check=True)
     return library
