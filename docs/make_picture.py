@@ -10,7 +10,7 @@ from rich.color import Color
 from rich.console import Console
 from rich.style import Style
 
-from otel_dra.cli.demonstration.stage import Stage
+from otel_dra.cli.demo.stage import Stage
 from otel_dra.cli.view.screen import Screen
 
 SECONDS = 670

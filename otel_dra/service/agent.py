@@ -31,7 +31,7 @@ from otel_dra.node.api.view import Name
 from otel_dra.node.snapshot import Snapshot
 from otel_dra.service import registry
 from otel_dra.service.config import Config, PipelineSettings
-from otel_dra.service.config_defaults import unheeded_protocols
+from otel_dra.service.config.defaults import unheeded_protocols
 from otel_dra.service.node_reader import Clock, NodeReader
 from otel_dra.service.outlet import Outlet, with_node
 from otel_dra.service.resource import make_resource

@@ -15,9 +15,9 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otel_dra.cli import dcgm_pipeline
 from otel_dra.cli.dcgm_exporter import command
-from otel_dra.cli.dcgm_flags import FLAGS, respell
+from otel_dra.cli.dcgm_exporter import pipeline as dcgm_pipeline
+from otel_dra.cli.dcgm_exporter.flags import FLAGS, respell
 from otel_dra.model.errors import ConfigError, StartError
 from otel_dra.net.server import HttpServer, Response
 from otel_dra.service import logs

@@ -7,8 +7,8 @@ import pytest
 from msgspec.structs import replace
 
 from otel_dra.allocation.values import UNRESOLVED, Status
-from otel_dra.cli.explanation.findings import Explainer
-from otel_dra.cli.explanation.verdicts import OF_SITUATION, OF_STATUS
+from otel_dra.cli.explain.findings import Explainer
+from otel_dra.cli.explain.verdicts import OF_SITUATION, OF_STATUS
 from otel_dra.cli.view.screen import Screen
 from otel_dra.service.inspection.topics import EVIDENCE
 from otel_dra.simulator.scenario import gpu_uuid

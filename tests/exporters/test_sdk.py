@@ -9,7 +9,7 @@ from opentelemetry.sdk.metrics.export import AggregationTemporality, MetricExpor
 from otel_dra.exporters.sdk import Choice, SdkExporter, SdkSettings
 from otel_dra.model.batch import Batch, Histogram
 from otel_dra.model.errors import ConfigError, SourceError, StartError
-from otel_dra.service.config_types import printable
+from otel_dra.service.config.types import printable
 from otel_dra.simulator.sink import Sink
 from tests.support.delivery import COUNTER, GAUGE, HISTOGRAM, LEVEL, RESOURCE, T0, context, event, point
 

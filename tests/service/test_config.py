@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from otel_dra.model.errors import ConfigError
 from otel_dra.model.settings import ByteSize, Duration
-from otel_dra.service import config_text
 from otel_dra.service.agent import Agent
 from otel_dra.service.config import load_config
+from otel_dra.service.config import text as config_text
 from otel_dra.service.resource import make_resource
 from tests.support.agent import ROOT
 

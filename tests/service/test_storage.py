@@ -13,9 +13,12 @@ from hypothesis import strategies as st
 
 from otel_dra.model.catalog import delivery
 from otel_dra.model.telemetry import Telemetry
-from otel_dra.service import storage, storage_file, storage_format, storage_log
+from otel_dra.service import storage
 from otel_dra.service.storage import Storage
-from otel_dra.service.storage_file import FILE_NAME, StorageFile
+from otel_dra.service.storage import file as storage_file
+from otel_dra.service.storage import format as storage_format
+from otel_dra.service.storage import log as storage_log
+from otel_dra.service.storage.file import FILE_NAME, StorageFile
 from tests.support.waiting import wait_for
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from otel_dra.service.config_text import read_file
+from otel_dra.service.config.text import read_file
 from tests.support.agent import ROOT, rig
 
 INTERVAL = 10

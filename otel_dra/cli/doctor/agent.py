@@ -12,7 +12,8 @@ from otel_dra.cli.doctor.examination import Examination, NoEvidence
 from otel_dra.cli.doctor.findings import Finding, found, passed, without_advice
 from otel_dra.model.errors import StartError
 from otel_dra.net.server import HttpServer, parse_endpoint
-from otel_dra.service import storage_file, storage_format
+from otel_dra.service.storage import file as storage_file
+from otel_dra.service.storage import format as storage_format
 
 MIN_FREE_BYTES = 4 * 2**20
 """Room for SQLite's log and a few cycles."""

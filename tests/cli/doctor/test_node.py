@@ -10,7 +10,7 @@ import threading
 import pytest
 
 from otel_dra.cli.doctor import api, checks
-from otel_dra.service import storage_format
+from otel_dra.service.storage import format as storage_format
 from tests.support.agent import config_for, merged
 from tests.support.delivery import ScriptedSink
 from tests.support.doctor import Outcome, invoke

@@ -9,7 +9,7 @@ import pytest
 from otel_dra.exporters.otlp.settings import MIN_REQUEST_BYTES, SendingQueue
 from otel_dra.model.batch import Batch, Histogram
 from otel_dra.model.catalog import delivery
-from otel_dra.service.storage_file import FILE_NAME
+from otel_dra.service.storage.file import FILE_NAME
 from tests.support.delivery import (
     COUNTER,
     GAUGE,

@@ -9,7 +9,7 @@ from otel_dra.exporters.otlp.http import parse_retry_after
 from otel_dra.exporters.otlp.settings import OtlpHttpSettings, OtlpSettings, Tls
 from otel_dra.exporters.otlp.target import is_delta, parse_headers, resolve
 from otel_dra.model.errors import ConfigError
-from otel_dra.service.config_types import printable
+from otel_dra.service.config.types import printable
 from tests.support.delivery import context
 
 

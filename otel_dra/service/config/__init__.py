@@ -14,9 +14,10 @@ from otel_dra.model.errors import ConfigError, nearest
 from otel_dra.model.settings import Duration, Settings
 from otel_dra.net.server import parse_endpoint
 from otel_dra.node.api.settings import ApiServerSettings
-from otel_dra.service import config_text, registry
-from otel_dra.service.config_defaults import default_tree
-from otel_dra.service.config_types import convert, mapping, printable
+from otel_dra.service import registry
+from otel_dra.service.config.defaults import default_tree
+from otel_dra.service.config.text import MAX_DEPTH, Unquoted, parse, read_file
+from otel_dra.service.config.types import convert, mapping, printable
 
 MIN_INTERVAL = 0.1
 SIGNALS = ("metrics", "logs")
@@ -123,7 +124,7 @@ def load_config(path: Path | None, overrides: Iterable[str] = ()) -> Config:
     """The file, or else the default pipeline, with each `KEY=VALUE` applied."""
     origin = str(path) if path else "the default config"
     try:
-        tree = mapping(config_text.read_file(path), "") if path else default_tree(os.environ)
+        tree = mapping(read_file(path), "") if path else default_tree(os.environ)
         for override in overrides:
             tree = with_override(tree, override)
     except ConfigError as error:
@@ -184,12 +185,12 @@ def _check_pipeline(name: str, pipeline: PipelineSettings, config: Config) -> No
 def with_override(tree: dict[str, Any], override: str) -> dict[str, Any]:
     key, equals, text = override.partition("=")
     path = key.split("::" if "::" in key else ".")
-    if not equals or not all(path) or len(path) > config_text.MAX_DEPTH:
+    if not equals or not all(path) or len(path) > MAX_DEPTH:
         raise ConfigError("--set takes KEY=VALUE, as in --set service.interval=30s")
     # Only what looks like a list or a mapping is one: `[::]:9400` and `a: b` are text.
     structured = re.fullmatch(r"\[.*\]|\{.*\}|\$\{.*|\".*\"|'.*'|null|", text, re.DOTALL)
     try:
-        value = config_text.parse(text) if structured else config_text.Unquoted(text)
+        value = parse(text) if structured else Unquoted(text)
     except ConfigError as error:
         raise ConfigError(f"--set {key}: {error}") from None
 

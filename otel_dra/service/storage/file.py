@@ -13,8 +13,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from otel_dra.service import storage_log
-from otel_dra.service.storage_format import (
+from otel_dra.service.storage.format import (
     FORMAT,
     INSERT,
     PAGE_SIZE,
@@ -26,7 +25,8 @@ from otel_dra.service.storage_format import (
     marked_as_ours,
     open_database,
 )
-from otel_dra.service.storage_salvage import salvage
+from otel_dra.service.storage.log import HEADER_BYTES, lost_commits
+from otel_dra.service.storage.salvage import salvage
 
 FILE_NAME = "otel-dra.db"
 
@@ -172,7 +172,7 @@ class StorageFile:
         return db
 
     def _open_unlocked(self) -> sqlite3.Connection:
-        has_log = self._log.exists() and self._log.stat().st_size > storage_log.HEADER_BYTES
+        has_log = self._log.exists() and self._log.stat().st_size > HEADER_BYTES
         # `immutable` leaves out the log, and the other way would make a log or remove an empty one.
         how = "vfs=unix-none" if has_log else "immutable=1"
         db = sqlite3.connect(f"{self._path.absolute().as_uri()}?mode=ro&{how}", uri=True)
@@ -184,7 +184,7 @@ class StorageFile:
         if not self._log.exists():
             return False
         with self._log.open("rb") as log:
-            lost = storage_log.lost_commits(log, PAGE_SIZE)
+            lost = lost_commits(log, PAGE_SIZE)
         if lost:
             aside, copy = self._path.with_suffix(".damaged-wal"), "no copy could be kept"
             with contextlib.suppress(OSError):

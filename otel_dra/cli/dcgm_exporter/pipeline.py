@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
-from otel_dra.cli.dcgm_flags import DEFAULT_COUNTERS
+from otel_dra.cli.dcgm_exporter.flags import DEFAULT_COUNTERS
 from otel_dra.model.errors import ConfigError, SourceError, StartError
 from otel_dra.service.config import MIN_INTERVAL
-from otel_dra.service.config_defaults import otlp_exporter
+from otel_dra.service.config.defaults import otlp_exporter
 
 SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 

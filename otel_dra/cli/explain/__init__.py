@@ -33,8 +33,8 @@ def command(choice: FeedChoice, kind: str, name: str, form: str) -> None:
     if kind != "device" and not (namespace and own_name and "/" not in own_name):
         raise click.UsageError(f"write the {kind} as NAMESPACE/NAME, as in gpu-test1/pod1")
 
-    from otel_dra.cli.explanation.findings import Explainer
-    from otel_dra.cli.explanation.wording import lines_of
+    from otel_dra.cli.explain.findings import Explainer
+    from otel_dra.cli.explain.wording import lines_of
     from otel_dra.cli.feed import open_feed
     from otel_dra.cli.view import cells, terminal
     from otel_dra.service.inspection.topics import EVIDENCE

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from otel_dra.service.storage_format import INSERT, PAGE_SIZE, ROW_TYPES, SCHEMA, is_intact, open_database
+from otel_dra.service.storage.format import INSERT, PAGE_SIZE, ROW_TYPES, SCHEMA, is_intact, open_database
 
 _MAX_PROBES = 100_000
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from rich.text import Text
 
-from otel_dra.cli.explanation.findings import Explanation, Finding
+from otel_dra.cli.explain.findings import Explanation, Finding
 from otel_dra.cli.view import cells, panels
 from otel_dra.cli.view.cells import FAINT, joined, text
 from otel_dra.service.inspection.overview import Use

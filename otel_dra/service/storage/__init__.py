@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING
 from otel_dra.model.batch import Signal
 from otel_dra.model.catalog import delivery
 from otel_dra.model.telemetry import Telemetry
-from otel_dra.service.storage_queue import POSITION, StoredEntry, StoredQueue
+from otel_dra.service.storage.queue import POSITION, StoredEntry, StoredQueue
 
 if TYPE_CHECKING:
-    from otel_dra.service.storage_file import StorageFile
+    from otel_dra.service.storage.file import StorageFile
 
 OPEN_WAIT = 10.0
 DISK_WAIT = 1.0
@@ -64,7 +64,7 @@ class Storage:
     def open(self) -> None:
         if not self.durable:
             return
-        from otel_dra.service.storage_file import StorageFile
+        from otel_dra.service.storage.file import StorageFile
 
         self._file = StorageFile(self._directory, lambda text: self._telemetry.warn(text, text))
         threading.Thread(target=self._work, args=(self._file,), name="storage", daemon=True).start()
@@ -282,7 +282,7 @@ class Storage:
             wake()
 
     def _write(self, file: StorageFile) -> None:
-        from otel_dra.service.storage_format import Row
+        from otel_dra.service.storage.format import Row
 
         try:
             if self._next_row is None:

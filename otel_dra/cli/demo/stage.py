@@ -18,7 +18,7 @@ from otel_dra.model.catalog import delivery
 from otel_dra.model.errors import ConfigError, StartError
 from otel_dra.service.agent import Agent
 from otel_dra.service.config import Config, load_config
-from otel_dra.service.config_defaults import otlp_exporter
+from otel_dra.service.config.defaults import otlp_exporter
 from otel_dra.service.inspection import capture_file
 from otel_dra.service.inspection.overview import Overview
 from otel_dra.service.inspection.recent import Recent, Scene

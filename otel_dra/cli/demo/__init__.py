@@ -42,8 +42,8 @@ def command(
     otel_dra.simulated. /metrics is served on port 9400, or on a free one if that is taken. The keys are
     those of `top`, and 6 shows what has arrived over OTLP. --format json implies --once.
     """
-    from otel_dra.cli.demonstration import show
-    from otel_dra.cli.demonstration.stage import Stage
+    from otel_dra.cli.demo import show
+    from otel_dra.cli.demo.stage import Stage
     from otel_dra.cli.foreground import interrupted_by_sigterm, silence_logs
     from otel_dra.cli.view.terminal import is_interactive
 

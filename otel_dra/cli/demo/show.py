@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 import click
 
-from otel_dra.cli.demonstration.arrivals import arrival_panels, take_arrivals
-from otel_dra.cli.demonstration.stage import Stage
+from otel_dra.cli.demo.arrivals import arrival_panels, take_arrivals
+from otel_dra.cli.demo.stage import Stage
 from otel_dra.cli.view import cells, terminal
 from otel_dra.cli.view.cells import FAINT, text
 from otel_dra.cli.view.frames import Panel

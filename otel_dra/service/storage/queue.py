@@ -6,12 +6,9 @@ import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from otel_dra.model.store import Entry
-
-if TYPE_CHECKING:
-    from otel_dra.service.storage import Storage
 
 POSITION = "queue "
 """The start of the key of a record that belongs to a queue: `queue EXPORTER SIGNAL NAME`."""
@@ -28,10 +25,19 @@ class StoredEntry:
     """Its id in the file, from the first try at writing it."""
 
 
+class Backing(Protocol):
+    """What a queue asks of the storage."""
+
+    def stage(self, entry: StoredEntry) -> None: ...
+    def read(self, entry: StoredEntry) -> bytes | None: ...
+    def records_under(self, prefix: str) -> dict[str, bytes]: ...
+    def remove(self, entry: StoredEntry, position: Mapping[str, bytes] | None) -> None: ...
+
+
 class StoredQueue:
     """The `Queue` of `otel_dra.model.store`. `Storage` changes it, under its lock."""
 
-    def __init__(self, storage: Storage, exporter: str, signal: str) -> None:
+    def __init__(self, storage: Backing, exporter: str, signal: str) -> None:
         self._storage = storage
         self.exporter, self.signal = exporter, signal
         self.prefix = f"{POSITION}{exporter} {signal} "

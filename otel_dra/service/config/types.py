@@ -14,7 +14,7 @@ import yaml
 
 from otel_dra.model.errors import ConfigError, nearest
 from otel_dra.model.settings import ByteSize, Duration, Secret
-from otel_dra.service.config_text import MAX_DEPTH, Substituted, Unquoted, parse
+from otel_dra.service.config.text import MAX_DEPTH, Substituted, Unquoted, parse
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec import Struct
 
 from otel_dra.allocation.values import DEVICE_UNKNOWN, UNRESOLVED, Allocation
-from otel_dra.cli.explanation.verdicts import HELD_BY_POD, NOT_WATCHED, OF_SITUATION, OF_STATUS, Outcome
+from otel_dra.cli.explain.verdicts import HELD_BY_POD, NOT_WATCHED, OF_SITUATION, OF_STATUS, Outcome
 from otel_dra.model.cpulist import format_cpu_list
 from otel_dra.model.subjects import Device
 from otel_dra.node.api.view import ApiView, Name

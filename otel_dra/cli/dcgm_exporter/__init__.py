@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from otel_dra import __version__
-from otel_dra.cli.dcgm_flags import FLAGS, respell
+from otel_dra.cli.dcgm_exporter.flags import FLAGS, respell
 from otel_dra.model.errors import ConfigError
 
 log = logging.getLogger("otel_dra")
@@ -51,7 +51,7 @@ def command(overrides: tuple[str, ...], print_config: bool, **flags: Any) -> Non
     """Run with dcgm-exporter's flags and environment variables, and serve what it would."""
     import yaml
 
-    from otel_dra.cli.dcgm_pipeline import is_too_often, translate
+    from otel_dra.cli.dcgm_exporter.pipeline import is_too_often, translate
     from otel_dra.service.config import parse_config, with_override
     from otel_dra.service.logs import configure_logs
     from otel_dra.service.running import run
