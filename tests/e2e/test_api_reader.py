@@ -2,10 +2,10 @@
 
 import pytest
 import trustme
-from kubernetes.config import incluster_config
 
 from otel_dra.node.api.access import check_access
 from otel_dra.node.api.client import Client
+from otel_dra.node.api.kubernetes_parts import incluster_config
 from otel_dra.node.api.view import ClaimUse
 from tests.e2e.harness import objects
 from tests.e2e.harness.api_server import api_server

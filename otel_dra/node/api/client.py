@@ -1,7 +1,6 @@
 """Bounded requests to the API server, with errors that name the remedy and never hold a credential.
 
-The `kubernetes` package finds the credentials and sets up TLS. It is imported by the first request, and
-its typed APIs, which would double the agent's memory, never are.
+The `kubernetes` package finds the credentials and sets up TLS. The first request imports those parts of it.
 """
 
 from __future__ import annotations
@@ -217,19 +216,22 @@ class Client:
         with self._connecting:
             session = self._session
             if session is None:
-                from kubernetes import client, config, utils
-                from kubernetes.client.rest import RESTClientObject
+                from otel_dra.node.api import kubernetes_parts as parts
 
                 with self._reading_credentials():
-                    found = client.Configuration()
+                    found = parts.configuration.Configuration()
                     if self._kubeconfig:
-                        config.load_kube_config(self._kubeconfig, None, found, persist_config=False)
+                        parts.kube_config.load_kube_config(
+                            self._kubeconfig, None, found, persist_config=False
+                        )
                     else:
-                        config.load_incluster_config(found)
+                        parts.incluster_config.load_incluster_config(found)
                     found.connection_pool_maxsize = 3  # Two watches and one request by name.
-                    found.socket_options = utils.tcp_keepalive_socket_options(idle=30, interval=10, count=3)
+                    found.socket_options = parts.keepalive.tcp_keepalive_socket_options(
+                        idle=30, interval=10, count=3
+                    )
                     found.no_proxy = f"{found.no_proxy or ''},localhost,127.0.0.0/8,::1"
-                    session = self._session = RESTClientObject(found)
+                    session = self._session = parts.rest.RESTClientObject(found)
             return session
 
     def _disconnect(self, session: Any) -> None:
@@ -242,10 +244,10 @@ class Client:
         try:
             yield
         except Exception as error:  # The loaders raise whatever a bad file leads them into.
-            from kubernetes.config import ConfigException
+            from otel_dra.node.api.kubernetes_parts import config_exception
 
             # Other messages, such as YAML's, quote the file.
-            safe = isinstance(error, ConfigException | OSError)
+            safe = isinstance(error, config_exception.ConfigException | OSError)
             cause = str(error)[:200].rstrip(".") if safe else "the content is malformed"
             if self._kubeconfig:
                 message = f"{self._kubeconfig} cannot be used ({cause}); check node.api_server.kubeconfig"

@@ -310,7 +310,7 @@ def _device(detail: _DeviceDetail) -> SliceDevice:
 
 def _quantities(written: Iterable[tuple[str, str | float]]) -> dict[str, float]:
     """One that is no finite number is left out."""
-    from kubernetes.utils import parse_quantity
+    from otel_dra.node.api.kubernetes_parts import parse_quantity
 
     amounts = {}
     for key, quantity in written:
