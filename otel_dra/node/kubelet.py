@@ -39,10 +39,21 @@ class Kubelet:
         """The present answer, by that `time.monotonic()`: the last object again if nothing has changed."""
         self._notice_restart()
         try:
+            return self._ask(deadline)
+        finally:
+            self.close()  # While any channel is open, gRPC's threads wake some 20 times a second.
+
+    def close(self) -> None:
+        """From any thread. It cuts short a call in flight."""
+        channel, self._channel = self._channel, None
+        if channel is not None:
+            channel.close()
+
+    def _ask(self, deadline: float) -> PodResources:
+        try:
             pods = self._decode(self._call("List", deadline))
         except (grpc.RpcError, DecodeError) as error:
-            # A new channel connects at once, where the old one would back off from a restarted kubelet.
-            self.close()
+            self._allocatable_due = 0.0
             raise SourceError(self._explain(error)) from error
         allocatable, cpus = self._last.allocatable, self._last.allocatable_cpus
         if pods != self._last.pods or time.monotonic() >= self._allocatable_due:
@@ -58,11 +69,6 @@ class Kubelet:
             self._last = current
         return self._last
 
-    def close(self) -> None:
-        if self._channel is not None:
-            self._channel.close()
-        self._channel, self._allocatable_due = None, 0.0
-
     def _notice_restart(self) -> None:
         """Each start of the kubelet makes a new socket."""
         try:
@@ -71,7 +77,7 @@ class Kubelet:
             return
         if self._socket_made not in (None, made):
             self._settled_at = time.monotonic() + _SETTLES_IN
-            self.close()
+            self._allocatable_due = 0.0
         self._socket_made = made
 
     def _call(self, method: str, deadline: float) -> bytes:

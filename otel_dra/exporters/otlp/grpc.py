@@ -65,6 +65,10 @@ class GrpcTransport:
         if channel is not None:
             channel.close()
 
+    def rest(self) -> None:
+        # While any channel is open, gRPC's threads poll, at more cost than a new connection with TLS.
+        self.close()
+
     def _connect(self) -> grpc.Channel:
         target = self._target
         options: list[tuple[str, str | int]] = [

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from otel_dra.exporters.otlp.readers import Reader, Request
 from otel_dra.exporters.otlp.target import Target
-from otel_dra.exporters.otlp.transport import Answer, CredentialError, Transport
+from otel_dra.exporters.otlp.transport import Answer, CredentialError, Resting, Transport
 from otel_dra.model.catalog import delivery
 from otel_dra.model.metric import Metric
 from otel_dra.model.plugin import Context
@@ -85,6 +85,8 @@ class Sender:
             if lane.due <= time.monotonic() and self._deadline == math.inf:
                 self._step(lane)
             self._publish()
+            if (lane.failures or not lane.head()) and isinstance(lane.transport, Resting):
+                lane.transport.rest()
             if self._deadline == math.inf:
                 lane.wake.wait(max(lane.due - time.monotonic(), 0) if lane.head() else None)
         self._keep_limits(lane)

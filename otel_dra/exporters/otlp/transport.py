@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from typing import Literal, Protocol
+from typing import Literal, Protocol, runtime_checkable
 
 from google.protobuf.message import DecodeError
 from msgspec import Struct
@@ -39,6 +39,14 @@ class Transport(Protocol):
 
     def close(self) -> None:
         """From any thread. It cuts short a request in flight."""
+
+
+@runtime_checkable
+class Resting(Protocol):
+    """A transport whose connection costs something while it is idle."""
+
+    def rest(self) -> None:
+        """The queue is empty, or waits after a failure."""
 
 
 class CredentialError(Exception):
