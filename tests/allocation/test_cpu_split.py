@@ -87,3 +87,13 @@ def test_usage_goes_to_the_claim_whose_cpus_ran():
 @pytest.mark.parametrize("now", [reading(1, CpuTimes(9, 0, 9)), reading(9, CpuTimes(9, 0, 1)), reading(9)])
 def test_a_counter_that_falls_or_goes_is_no_reading(now):
     assert split_time(holder_of({0}), reading(5, CpuTimes(5, 0, 5)), now, 10, Remainder()) is None
+
+
+@pytest.mark.parametrize(
+    ("tasks", "idle", "foreign"),
+    [(7, 3, 3), (4, 3, 2), (7, 6, 0)],
+    ids=["the ticks show more", "the ticks show less", "only the ticks show any"],
+)
+def test_foreign_time_is_what_both_the_ticks_and_the_time_neither_idle_nor_kernel_show(tasks, idle, foreign):
+    found = totals([reading(0, CpuTimes(0, 0, 0)), reading(2, CpuTimes(tasks, 2, idle))], 10)
+    assert found == {"busy": 2, "kernel": 2, "foreign": foreign, "idle": 6 - foreign, "unknown": 0}
