@@ -1,9 +1,34 @@
-"""The errors that the service and the CLI treat in a way of their own."""
+"""Problems, and the errors that the service and the CLI treat in a way of their own."""
 
 from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
+
+
+class Problem(str):
+    """What is wrong, for a program to act on. It is also its own message, so it goes wherever one does.
+
+    Raise it in an error, as `SourceError(Problem(...))`, or give it as `Readings.problem` or to telemetry.
+    """
+
+    detail: str
+    """What was seen."""
+    advice: str
+    """What to do about it."""
+    cause: str
+    """A name that stays when the words change, as in docs/doctor.md. Empty where none is known."""
+
+    def __new__(cls, detail: str, advice: str = "", *, cause: str = "", joint: str = "; ") -> Problem:
+        problem = super().__new__(cls, f"{detail}{joint}{advice}" if advice else detail)
+        problem.detail, problem.advice, problem.cause = detail, advice, cause
+        return problem
+
+    @classmethod
+    def of(cls, told: str | BaseException) -> Problem:
+        """The problem that a message or an error carries. Plain text is all detail."""
+        carried = told.args[0] if isinstance(told, BaseException) and told.args else told
+        return carried if isinstance(carried, Problem) else cls(str(told))
 
 
 class ConfigError(Exception):

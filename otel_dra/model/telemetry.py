@@ -13,6 +13,7 @@ from msgspec import Struct
 from otel_dra.model.attributes import Attributes
 from otel_dra.model.batch import Point
 from otel_dra.model.catalog import agent
+from otel_dra.model.errors import Problem
 from otel_dra.model.metric import Metric
 
 log = logging.getLogger("otel_dra")
@@ -40,6 +41,9 @@ class State(Struct, frozen=True):
     problem: str | None
     worked_at: float | None
     """By `time.monotonic()`."""
+    cause: str = ""
+    detail: str = ""
+    """As in `Problem`."""
 
 
 class Telemetry:
@@ -129,9 +133,11 @@ class Telemetry:
             ]
 
     def _record(self, states: dict[str, State], name: str, problem: str | None) -> None:
-        last = states.get(name)
-        worked_at = time.monotonic() if problem is None else last.worked_at if last else None
-        states[name] = State(name, problem, worked_at)
+        if problem is None:
+            states[name] = State(name, None, time.monotonic())
+            return
+        last, parts = states.get(name), Problem.of(problem)
+        states[name] = State(name, str(parts), last.worked_at if last else None, parts.cause, parts.detail)
 
     def _log(self, name: str, problem: str | None) -> None:
         if problem is None:

@@ -10,7 +10,7 @@ from concurrent.futures import Future, wait
 from queue import SimpleQueue
 from typing import Generic, TypeVar
 
-from otel_dra.model.errors import RestartNeeded, SourceError
+from otel_dra.model.errors import Problem, RestartNeeded, SourceError
 from otel_dra.model.telemetry import Telemetry
 
 log = logging.getLogger("otel_dra")
@@ -19,13 +19,14 @@ T = TypeVar("T")
 
 GRACE = 0.25
 """Seconds past the deadline, for a reader that itself waited until then to hand over what it has."""
+_LATE = Problem("it did not answer in time", "if it is only slow, raise service.source_timeout")
 
 
-def describe_failure(error: BaseException) -> str:
+def describe_failure(error: BaseException) -> Problem:
     if isinstance(error, SourceError):
-        return str(error)
+        return Problem.of(error)
     log.debug("a component failed", exc_info=error)
-    return f"{type(error).__name__}: {error} (service.telemetry.logs.level: debug shows where)"
+    return Problem(f"{type(error).__name__}: {error} (service.telemetry.logs.level: debug shows where)")
 
 
 class Source(Generic[T]):
@@ -57,9 +58,7 @@ class Source(Generic[T]):
             wait([self._running], max(deadline + GRACE - time.monotonic(), 0))
         if self._overdue or not self._running.done():
             self._overdue = True
-            self._telemetry.source(
-                self._name, "it did not answer in time; if it is only slow, raise service.source_timeout"
-            )
+            self._telemetry.source(self._name, _LATE)
             return None
         done, self._running = self._running, None
         error = done.exception()

@@ -14,7 +14,9 @@ from dataclasses import dataclass, field
 from otel_dra.exporters.otlp.readers import Reader, Request
 from otel_dra.exporters.otlp.target import Target
 from otel_dra.exporters.otlp.transport import Answer, CredentialError, Resting, Transport
+from otel_dra.model.backoff import back_off
 from otel_dra.model.catalog import delivery
+from otel_dra.model.errors import Problem
 from otel_dra.model.metric import Metric
 from otel_dra.model.plugin import Context
 from otel_dra.model.store import Entry, Queue
@@ -144,7 +146,7 @@ class Sender:
             timeout = min(lane.target.timeout, max(self._deadline - time.monotonic(), 0.01))
             return lane.transport.send(request.body, timeout)
         except CredentialError as error:
-            return Answer("retry", str(error))
+            return Answer("retry", Problem.of(error))
         except Exception as error:  # Its text could hold a header.
             return Answer("retry", f"cannot send to {lane.target.address}: {type(error).__name__}")
 
@@ -161,20 +163,26 @@ class Sender:
                 f"{self._id}: {lane.target.address} refused {refused} of {request.items} items of "
                 f"{lane.target.signal}: {answer.problem or 'it gave no reason'}",
             )
-        self._report(lane, None if accepted else f"{lane.target.signal} are dropped: {answer.problem}")
+        if accepted:
+            self._report(lane, None)
+        else:
+            seen = Problem.of(answer.problem)
+            detail = f"{lane.target.signal} are dropped: {seen.detail}"
+            self._report(lane, Problem(detail, seen.advice, cause=seen.cause))
 
     def _retry(self, lane: Lane, answer: Answer) -> None:
         self._back_off(lane, answer)
         self._count(delivery.RETRIES, lane, 1)
-        self._report(lane, f"{answer.problem}; {lane.target.signal} are queued meanwhile")
+        meanwhile = f"{lane.target.signal} are queued meanwhile"
+        self._report(lane, Problem(str(answer.problem), meanwhile, cause=Problem.of(answer.problem).cause))
 
     def _back_off(self, lane: Lane, answer: Answer) -> None:
         first, longest = min(FIRST_BACKOFF, self._interval), min(MAX_BACKOFF, 3 * self._interval)
-        pause = min(first * 2 ** min(lane.failures, 16), longest) * random.uniform(0.5, 1)
+        lane.failures += 1
+        pause = back_off(lane.failures, first, longest)
         if answer.delay:
             pause = max(pause, min(answer.delay, MAX_SERVER_DELAY) * random.uniform(1, 1.2))
         lane.due, lane.throttled = time.monotonic() + pause, bool(answer.delay)
-        lane.failures += 1
 
     def _keep_limits(self, lane: Lane) -> None:
         while (entry := lane.head()) and time.monotonic() < self._deadline:

@@ -7,7 +7,7 @@ import math
 from otel_dra.model.attributes import Attributes
 from otel_dra.model.batch import Point
 from otel_dra.model.catalog import cpu as catalog
-from otel_dra.model.errors import SourceError
+from otel_dra.model.errors import Problem, SourceError
 from otel_dra.model.telemetry import Telemetry
 from otel_dra.net.exposition import Page
 from otel_dra.net.scrape import Scraper
@@ -38,7 +38,7 @@ class Relay:
         try:
             page = self._scraper.scrape(deadline, _FAMILIES.__contains__)
         except SourceError as error:
-            self._telemetry.source(SOURCE, str(error))
+            self._telemetry.source(SOURCE, Problem.of(error))
             return []
         points = relayed_points(page)
         if page.broken:

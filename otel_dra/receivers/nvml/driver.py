@@ -6,6 +6,7 @@ import os
 import platform
 from pathlib import Path
 
+from otel_dra.model.errors import Problem
 from otel_dra.receivers.nvml import wire
 
 # A host install, the GPU Operator, GKE (on the host, and as pods mount it) and Talos.
@@ -19,17 +20,42 @@ DRIVER_ROOTS = (
 _TRIPLET = f"{platform.machine()}-linux-gnu"
 LIBRARY_DIRECTORIES = ("usr/lib64", f"usr/lib/{_TRIPLET}", "lib64", f"lib/{_TRIPLET}", "usr/lib", "lib")
 
-_REMEDIES = {
-    wire.NO_LIBRARY: "cannot load {library} ({detail}). On a node with GPUs, give the pod the driver's "
-    "library (by the `nvidia` RuntimeClass, or a mount of the driver root), or set receivers.nvml.library",
-    wire.NO_DRIVER: "the NVIDIA driver is not loaded ({detail}). It is picked up when it loads; if "
-    "`nvidia-smi` works on the node, give this container the /dev/nvidia* devices",
-    wire.NO_GPUS: "the NVIDIA driver shows no GPU. If the node has some, set NVIDIA_VISIBLE_DEVICES=all, or "
-    "give this container the /dev/nvidia* devices",
-    wire.NO_ACCESS: "NVML may not open the GPUs ({detail}). Give this container the /dev/nvidia* devices",
-    wire.MISMATCH: "{library} is not of the same version as the loaded NVIDIA driver. Finish the driver's "
-    "upgrade by reloading it or rebooting, or set receivers.nvml.library to the matching library",
-    wire.BROKEN: "NVML cannot be started ({detail}). See whether `nvidia-smi` works on the node",
+# The cause, what was seen, and the advice, for each reason that the child gives.
+_PROBLEMS = {
+    wire.NO_LIBRARY: (
+        "nvml_no_library",
+        "cannot load {library} ({detail})",
+        "On a node with GPUs, give the pod the driver's library (by the `nvidia` RuntimeClass, or a mount of "
+        "the driver root), or set receivers.nvml.library",
+    ),
+    wire.NO_DRIVER: (
+        "nvml_no_driver",
+        "the NVIDIA driver is not loaded ({detail})",
+        "It is picked up when it loads; if `nvidia-smi` works on the node, give this container the "
+        "/dev/nvidia* devices",
+    ),
+    wire.NO_GPUS: (
+        "nvml_no_gpus",
+        "the NVIDIA driver shows no GPU",
+        "If the node has some, set NVIDIA_VISIBLE_DEVICES=all, or give this container the "
+        "/dev/nvidia* devices",
+    ),
+    wire.NO_ACCESS: (
+        "nvml_no_access",
+        "NVML may not open the GPUs ({detail})",
+        "Give this container the /dev/nvidia* devices",
+    ),
+    wire.MISMATCH: (
+        "nvml_mismatch",
+        "{library} is not of the same version as the loaded NVIDIA driver",
+        "Finish the driver's upgrade by reloading it or rebooting, or set receivers.nvml.library to the "
+        "matching library",
+    ),
+    wire.BROKEN: (
+        "nvml_broken",
+        "NVML cannot be started ({detail})",
+        "See whether `nvidia-smi` works on the node",
+    ),
 }
 
 
@@ -95,8 +121,9 @@ class Driver:
         return node if node >= 0 else None
 
 
-def remedy(reason: str, detail: str, library: str) -> str:
-    return _REMEDIES[reason].format(library=library, detail=detail)
+def remedy(reason: str, detail: str, library: str) -> Problem:
+    cause, seen, advice = _PROBLEMS[reason]
+    return Problem(seen.format(library=library, detail=detail), advice, cause=cause, joint=". ")
 
 
 def _stamp(path: str) -> tuple[int, int] | None:

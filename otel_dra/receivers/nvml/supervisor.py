@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from otel_dra.model.errors import RestartNeeded, SourceError
+from otel_dra.model.errors import Problem, RestartNeeded, SourceError
 from otel_dra.model.telemetry import Telemetry
 from otel_dra.receivers.nvml import wire
 from otel_dra.receivers.nvml.connection import Child
@@ -20,8 +20,18 @@ PAUSE_WITHOUT_LIBRARY = 300.0
 TOP_UP = 10.0
 """Seconds. The driver's sample buffer holds little more than this."""
 
-STUCK = "the NVIDIA driver does not answer. See the node's kernel log; it may need a GPU reset or a reboot"
-RELEASED = "NVML is released on request. Send SIGUSR2, or remove the release file, to resume"
+STUCK = Problem(
+    "the NVIDIA driver does not answer",
+    "See the node's kernel log; it may need a GPU reset or a reboot",
+    cause="nvml_broken",
+    joint=". ",
+)
+RELEASED = Problem(
+    "NVML is released on request",
+    "Send SIGUSR2, or remove the release file, to resume",
+    cause="nvml_released",
+    joint=". ",
+)
 
 
 @dataclass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from otel_dra.model.backoff import back_off
 from otel_dra.receivers.nvml import wire
 
 LONGEST_PAUSE = 60.0
@@ -15,11 +16,12 @@ class Pause:
     """A wait that doubles, by the snapshot's clock."""
 
     until: float = float("-inf")
-    _length: float = 0.0
+    _failures: int = 0
 
     def extend(self, now: float, interval: float, longest: float = LONGEST_PAUSE) -> None:
-        self._length = min(max(2 * self._length, interval), longest)
-        self.until = now + self._length - interval / 2  # Cycles do not begin exactly an interval apart.
+        self._failures += 1
+        length = back_off(self._failures, interval, longest, jitter=False)
+        self.until = now + length - interval / 2  # Cycles do not begin exactly an interval apart.
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import msgspec
 
-from otel_dra.model.errors import StartError
+from otel_dra.model.errors import Problem, StartError
 from otel_dra.service.inspection.address import peer_is_own_user
 from otel_dra.service.inspection.server import REFUSAL, Request
 from otel_dra.service.inspection.topics import Topic
@@ -42,10 +42,9 @@ def follow(path: Path, topic: Topic[T], patience: float) -> Iterator[T]:
             try:
                 line = reader.readline(MAX_ANSWER_BYTES)
             except TimeoutError:
-                raise AgentGone(
-                    f"the agent at {path} has finished no cycle in {patience:.0f} s; see its log, "
-                    "or pass --local to read the node without it"
-                ) from None
+                detail = f"the agent at {path} has finished no cycle in {patience:.0f} s"
+                advice = "see its log, or pass --local to read the node without it"
+                raise AgentGone(Problem(detail, advice)) from None
             except OSError:
                 line = b""
             if line.startswith(REFUSAL):
@@ -55,9 +54,8 @@ def follow(path: Path, topic: Topic[T], patience: float) -> Iterator[T]:
             try:
                 yield msgspec.json.decode(line, type=topic.answer)
             except msgspec.DecodeError as error:
-                raise StartError(
-                    f"the answer from {path} is not understood ({error}); use the agent's own release"
-                ) from None
+                detail = f"the answer from {path} is not understood ({error})"
+                raise StartError(Problem(detail, "use the agent's own release")) from None
 
 
 def _connect(path: Path) -> socket.socket:
