@@ -1,6 +1,7 @@
-"""A small HTTP/1.1 server for GET and HEAD, bounded in connections, request size and time.
+"""An HTTP/1.1 server for GET and HEAD, bounded in connections, request size and time.
 
-`http.server` has none of these bounds, polls while idle, and costs 7 MiB to import.
+`httptools` parses the requests. The connections are kept here, because the servers in libraries bound
+each read and not a whole request, and wake while they are idle.
 """
 
 from __future__ import annotations
@@ -17,9 +18,10 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import TYPE_CHECKING
 
+import httptools
 from msgspec import Struct
 
-from otel_dra.model.errors import StartError
+from otel_dra.model.errors import Problem, StartError
 
 if TYPE_CHECKING:
     import ssl
@@ -37,7 +39,6 @@ IDLE_TIMEOUT = 300.0
 """Seconds for which a connection is kept between requests."""
 
 _ENDPOINT = re.compile(r"(?:\[([0-9A-Za-z:.%_-]+)\]|([0-9A-Za-z._-]*)):([0-9]{1,5})")
-_REQUEST_LINE = re.compile(r"([A-Z]{1,16}) (?:https?://[^/ ]*)?(/[^ ?]*)(?:\?([^ ]*))? HTTP/1\.([01])")
 _END_OF_HEAD = re.compile(rb"\r?\n\r?\n")
 _REMEDIES = {
     errno.EADDRINUSE: "stop the program that has the port, or set another",
@@ -73,17 +74,38 @@ def parse_endpoint(text: str) -> tuple[str, int]:
     return match[1] or match[2], int(match[3])
 
 
+class _Head:
+    """Collects what the parser finds."""
+
+    def __init__(self) -> None:
+        self.url = b""
+        self.headers: dict[str, str] = {}
+
+    def on_url(self, url: bytes) -> None:
+        self.url += url
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self.headers[name.decode("latin-1").lower()] = value.decode("latin-1").strip()
+
+
 def parse_request(head: bytes, client_names: tuple[str, ...] | None = None) -> Request:
     """The request whose line and headers are `head`. Raises ValueError."""
-    first, *lines = re.split(r"\r?\n", head.decode("latin-1").strip("\r\n"))
-    match = _REQUEST_LINE.fullmatch(first)
-    if not match or not all(":" in line for line in lines):
+    found = _Head()
+    parser = httptools.HttpRequestParser(found)
+    try:
+        with contextlib.suppress(httptools.HttpParserUpgrade):  # An offer of HTTP/2 may be ignored.
+            parser.feed_data(re.sub(rb"\r?\n", b"\r\n", head.strip(b"\r\n") + b"\n\n"))
+        url = httptools.parse_url(found.url)
+    except httptools.HttpParserError:
+        url = None
+    version, headers = parser.get_http_version(), found.headers
+    if url is None or not (url.path or b"").startswith(b"/") or version not in ("1.0", "1.1"):
         raise ValueError("this is not an HTTP/1 request")
-    headers = {name.lower(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
     # A body is never read, so the connection cannot be used again after one.
     has_body = headers.get("content-length", "0") != "0" or "transfer-encoding" in headers
-    keep_alive = match[4] == "1" and "close" not in headers.get("connection", "").lower() and not has_body
-    return Request(match[1], match[2], match[3] or "", headers, keep_alive, client_names)
+    keep_alive = version == "1.1" and "close" not in headers.get("connection", "").lower() and not has_body
+    path, query = url.path.decode("latin-1"), (url.query or b"").decode("latin-1")
+    return Request(parser.get_method().decode(), path, query, headers, keep_alive, client_names)
 
 
 @dataclass(eq=False)
@@ -161,8 +183,9 @@ class HttpServer:
         except (OSError, UnicodeError) as error:
             code = getattr(error, "errno", None) or 0
             remedy = _REMEDIES.get(code, "set an address that this machine has")
-            cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
-            raise StartError(f"cannot listen on {self._endpoint}: {cause}; {remedy}") from None
+            reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+            detail = f"cannot listen on {self._endpoint}: {reason}"
+            raise StartError(Problem(detail, remedy, cause="cannot_listen")) from None
         self.port = listener.getsockname()[1]
         thread = threading.Thread(target=self._accept, args=(listener,), name="http", daemon=True)
         self._listening = listener, thread
