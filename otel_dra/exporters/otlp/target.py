@@ -14,6 +14,7 @@ from otel_dra.exporters.otlp.settings import OtlpSettings
 from otel_dra.model.batch import Signal
 from otel_dra.model.errors import ConfigError
 from otel_dra.model.settings import Secret
+from otel_dra.net.tls import ClientTls
 
 Protocol = Literal["grpc", "http"]
 Warn = Callable[[str, str], None]
@@ -47,6 +48,17 @@ class Target(Struct, frozen=True, kw_only=True):
     @property
     def address(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+    @property
+    def tls(self) -> ClientTls:
+        """What is used if the target is `secure`."""
+        return ClientTls(
+            ca_file=self.ca_file or "",
+            cert_file=self.cert_file or "",
+            key_file=self.key_file or "",
+            server_name_override=self.server_name or "",
+            insecure_skip_verify=not self.verify,
+        )
 
 
 class Environment:

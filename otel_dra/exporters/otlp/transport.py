@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable
 from typing import Literal, Protocol, runtime_checkable
@@ -11,6 +10,8 @@ from google.protobuf.message import DecodeError
 from msgspec import Struct
 
 from otel_dra.exporters.otlp.target import HEADER_VALUE, Target
+from otel_dra.model.errors import Problem
+from otel_dra.net.files import stamp
 
 MAX_REPLY_BYTES = 4 * 2**20
 MAX_CREDENTIAL_BYTES = 2**20
@@ -24,7 +25,7 @@ CHECK_SIGNAL = "check the endpoint, and that the server has a pipeline for this 
 class Answer(Struct, frozen=True):
     kind: Literal["accepted", "retry", "rejected"]
     problem: str = ""
-    """Fit for a log. With `accepted`, the server's warning."""
+    """Fit for a log, and a `Problem` where the cause is known. With `accepted`, the server's warning."""
     delay: float | None = None
     """How long the server asked us to wait."""
     refused: int = 0
@@ -53,14 +54,22 @@ class CredentialError(Exception):
     """A token or certificate file is unusable now, as it may be in the middle of a rotation."""
 
 
+def unusable_credential(detail: str, advice: str = "") -> CredentialError:
+    return CredentialError(Problem(detail, advice, cause="credential_file"))
+
+
 def read_credential(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_CREDENTIAL_BYTES + 1)
     except OSError as error:
-        raise CredentialError(f"cannot read {path}: {error.strerror}; check that it is mounted") from None
+        raise unusable_credential(
+            f"cannot read {path}: {error.strerror}", "check that it is mounted"
+        ) from None
     if not data.strip() or len(data) > MAX_CREDENTIAL_BYTES:
-        raise CredentialError(f"{path} is empty or over {MAX_CREDENTIAL_BYTES >> 20} MiB; check its contents")
+        raise unusable_credential(
+            f"{path} is empty or over {MAX_CREDENTIAL_BYTES >> 20} MiB", "check its contents"
+        )
     return data
 
 
@@ -69,20 +78,13 @@ def current_headers(target: Target) -> dict[str, str]:
     for name, (start, path) in target.header_files.items():
         headers[name] = start + read_credential(path).decode("utf-8-sig", "replace").strip()
         if not HEADER_VALUE.fullmatch(headers[name]):
-            raise CredentialError(f"{path} must hold one line of printable ASCII")
+            raise unusable_credential(f"{path} must hold one line of printable ASCII")
     return headers
 
 
 def certificate_stamp(target: Target) -> object:
     """Changes when a certificate or key file does, as when the kubelet swaps a Secret's directory."""
-    stamps: list[object] = []
-    for path in filter(None, (target.ca_file, target.cert_file, target.key_file) if target.secure else ()):
-        try:
-            found = os.stat(path)
-            stamps.append((found.st_ino, found.st_size, found.st_ctime_ns))
-        except OSError:
-            stamps.append(None)
-    return stamps
+    return stamp(target.tls.files if target.secure else ())
 
 
 def quote(text: str, secrets: Iterable[str]) -> str:
