@@ -42,8 +42,9 @@ class State(Struct, frozen=True):
     worked_at: float | None
     """By `time.monotonic()`."""
     cause: str = ""
+    """This and the next two are the parts of the problem, as in `Problem`."""
     detail: str = ""
-    """As in `Problem`."""
+    advice: str = ""
 
 
 class Telemetry:
@@ -137,7 +138,8 @@ class Telemetry:
             states[name] = State(name, None, time.monotonic())
             return
         last, parts = states.get(name), Problem.of(problem)
-        states[name] = State(name, str(parts), last.worked_at if last else None, parts.cause, parts.detail)
+        worked_at = last.worked_at if last else None
+        states[name] = State(name, str(parts), worked_at, parts.cause, parts.detail, parts.advice)
 
     def _log(self, name: str, problem: str | None) -> None:
         if problem is None:

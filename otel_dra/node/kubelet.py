@@ -12,7 +12,7 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from otel_dra.model.cpulist import MAX_CPU_ID
-from otel_dra.model.errors import SourceError
+from otel_dra.model.errors import Problem, SourceError
 from otel_dra.node import podresources_pb2 as pb
 from otel_dra.node.podresources import ClaimDevice, ListedClaim, ListedContainer, ListedPod, PodResources
 
@@ -106,28 +106,27 @@ class Kubelet:
         # The kubelet's order changes from call to call.
         return tuple(sorted(self._decoded.values(), key=lambda pod: (pod.namespace, pod.name)))
 
-    def _explain(self, error: grpc.RpcError | DecodeError) -> str:
+    def _explain(self, error: grpc.RpcError | DecodeError) -> Problem:
+        socket = self._socket
         if isinstance(error, DecodeError):
-            return f"the reply from {self._socket} is not a podresources list; check node.podresources_socket"
+            detail = f"the reply from {socket} is not a podresources list"
+            return Problem(detail, "check node.podresources_socket")
         try:
-            os.stat(self._socket)
+            os.stat(socket)
         except PermissionError:
-            return f"no permission to reach {self._socket}; run the agent as UID 0"
+            return Problem(f"no permission to reach {socket}", "run the agent as UID 0")
         except OSError:
-            return (
-                f"there is no kubelet socket at {self._socket}, so no holders are known; "
-                "mount its directory or set node.podresources_socket"
-            )
+            detail = f"there is no kubelet socket at {socket}, so no holders are known"
+            return Problem(detail, "mount its directory or set node.podresources_socket")
         if _rate_limited(error):
-            return "the kubelet's rate limit rejected every try; find the client that floods podresources"
+            detail = "the kubelet's rate limit rejected every try"
+            return Problem(detail, "find the client that floods podresources")
         if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
-            return (
-                f"the kubelet's reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB; "
-                "upgrade the kubelet to a release that does not repeat a claim's devices"
-            )
+            detail = f"the kubelet's reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB"
+            return Problem(detail, "upgrade the kubelet to a release that does not repeat a claim's devices")
         if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-            return f"the kubelet did not answer in time on {self._socket}; check its health"
-        return f"the kubelet does not answer on {self._socket} ({error.code().name}); check that it runs"
+            return Problem(f"the kubelet did not answer in time on {socket}", "check its health")
+        return Problem(f"the kubelet does not answer on {socket} ({error.code().name})", "check that it runs")
 
 
 def decode_pod(raw: bytes) -> ListedPod:

@@ -64,6 +64,26 @@ def test_any_bytes_are_a_request_or_a_value_error(head):
         assert parse_request(head).path.startswith("/")
 
 
+@pytest.mark.parametrize(
+    "head",
+    [
+        b"GET /a?b HTTP/1.1",
+        b"\r\nGET /a?b HTTP/1.0\nAccept: */*",
+        b"GET http://node:9400/a?b HTTP/1.1\r\nHost: node",
+        b"GET /a?b HTTP/1.1\r\nConnection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c",
+    ],
+)
+def test_what_scripts_proxies_and_http2_clients_send_is_a_request(head):
+    request = parse_request(head)
+    assert (request.method, request.path, request.query) == ("GET", "/a", "b")
+
+
+@pytest.mark.parametrize("head", [b"", b"GET /", b"PRI * HTTP/2.0", b"GET / HTTP/1.1\r\nno colon"])
+def test_what_is_not_http1_is_refused(head):
+    with pytest.raises(ValueError, match="not an HTTP/1 request"):
+        parse_request(head)
+
+
 def test_one_connection_serves_many_requests(serve):
     connection = http.client.HTTPConnection("127.0.0.1", serve().port, timeout=30)
     answers, sockets = [], set()

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from otel_dra.cli.doctor.examination import Examination, NoEvidence
-from otel_dra.cli.doctor.findings import Finding, found, passed, without_advice
-from otel_dra.model.errors import StartError
+from otel_dra.cli.doctor.findings import Finding, found, passed
+from otel_dra.model.errors import Problem, StartError
 from otel_dra.net.server import HttpServer, parse_endpoint
 from otel_dra.service.storage import file as storage_file
 from otel_dra.service.storage import format as storage_format
@@ -24,7 +24,7 @@ def check_cycle(exam: Examination) -> Iterator[Finding]:
         overview = exam.evidence.overview
     except NoEvidence as error:
         cause = "agent_stuck" if exam.attached else "source_failed"
-        yield found(cause, without_advice(str(error)), pod=exam.pod)
+        yield found(cause, Problem.of(error).detail, pod=exam.pod)
         return
     age = max(time.time() - overview.time, 0)
     if not exam.attached:
@@ -76,7 +76,7 @@ def check_port(exam: Examination, endpoint: str, key: str) -> Finding:
     try:
         server.start()
     except StartError as error:
-        return found("cannot_listen", without_advice(str(error)), key=key)
+        return found("cannot_listen", Problem.of(error).detail, key=key)
     server.close()
     return passed(f"{endpoint} is free")
 

@@ -13,7 +13,8 @@ import msgspec
 from msgspec import Struct
 
 from otel_dra.cli.doctor.examination import Examination
-from otel_dra.cli.doctor.findings import Finding, counted, found, passed, skipped, without_advice
+from otel_dra.cli.doctor.findings import Finding, counted, found, passed, skipped
+from otel_dra.model.errors import Problem
 from otel_dra.node.api.access import check_access
 from otel_dra.node.api.client import ApiError, Client, decode
 from otel_dra.node.api.resources import Resource
@@ -22,7 +23,6 @@ from otel_dra.node.api.watch import SOURCE
 
 _NODES = Resource("", "nodes", ("get",), "kubelets' versions")
 _WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
-_NO_CREDENTIALS = re.compile("kubeconfig|service account")
 
 
 class Release(NamedTuple):
@@ -53,8 +53,8 @@ def check_rights(exam: Examination) -> Iterator[Finding]:
     try:
         rights = check_access(node.api_server, node.namespace_labels)
     except ApiError as error:
-        cause = "api_credentials" if _NO_CREDENTIALS.search(str(error)) else "api_unreachable"
-        yield found(cause, without_advice(str(error)))
+        problem = Problem.of(error)
+        yield found(problem.cause or "api_unreachable", problem.detail)
         return
     user = "" if all(right.allowed for right in rights) else _user(exam)
     for resource, group in itertools.groupby(rights, lambda right: right.resource):

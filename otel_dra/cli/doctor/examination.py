@@ -6,21 +6,22 @@ import contextlib
 import os
 import shlex
 import threading
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 
-from otel_dra.cli.doctor import neighbour
+from otel_dra.cli.doctor import first_release, neighbour
 from otel_dra.cli.feed import Local
-from otel_dra.model.errors import StartError
+from otel_dra.model.errors import Problem, StartError
 from otel_dra.model.settings import Duration
-from otel_dra.receivers.nvml.supervisor import RELEASED
+from otel_dra.model.telemetry import State
 from otel_dra.service.agent import Agent
 from otel_dra.service.config import Config
 from otel_dra.service.inspection import address, client
-from otel_dra.service.inspection.topics import EVIDENCE, OVERVIEW, Evidence
+from otel_dra.service.inspection.topics import EVIDENCE, Evidence
 from otel_dra.service.registry import Role
 
 
@@ -50,7 +51,7 @@ class Examination:
                 try:
                     self._evidence = self._ask_agent() if self.attached else self._read_node()
                 except StartError as error:
-                    self._evidence = NoEvidence(str(error))
+                    self._evidence = NoEvidence(Problem.of(error))
         if isinstance(self._evidence, NoEvidence):
             raise self._evidence
         return self._evidence
@@ -58,7 +59,11 @@ class Examination:
     @property
     def sources(self) -> dict[str, str | None]:
         """The problem of each source that was read."""
-        return {part.name: part.problem for part in self.evidence.overview.sources}
+        return {state.name: state.problem for state in _states(self.evidence)}
+
+    def failure(self, source: str) -> State | None:
+        """The state of that source, if it has a problem."""
+        return next((one for one in _states(self.evidence) if one.name == source and one.problem), None)
 
     @property
     def pod(self) -> str:
@@ -94,8 +99,15 @@ class Examination:
         asked = False
         for path in {self._socket, *address.default_directory().glob("agent-*.sock")}:
             with contextlib.suppress(StartError):
-                if next(client.follow(path, OVERVIEW, self.timeout)).problem("nvml") == RELEASED:
+                states = _states(next(client.follow(path, EVIDENCE, self.timeout)))
+                if any(state.cause == "nvml_released" for state in states):
                     return True
                 asked = self.config.service.control.enabled  # Or the answer was another agent's.
         # An agent that cannot be asked has a child for as long as it uses NVML.
         return not asked and self.agent is not None and not self.agent.has_children()
+
+
+def _states(evidence: Evidence) -> Sequence[State]:
+    if evidence.sources is None:
+        return [first_release.state_of(part) for part in evidence.overview.sources]
+    return evidence.sources

@@ -12,43 +12,17 @@ from collections.abc import Iterator
 from otel_dra.cli.doctor import agent, greeting
 from otel_dra.cli.doctor.causes import CAUSES
 from otel_dra.cli.doctor.examination import Examination
-from otel_dra.cli.doctor.findings import Finding, chart_key, found, passed, skipped, without_advice
+from otel_dra.cli.doctor.findings import Finding, chart_key, found, passed, skipped
 from otel_dra.exporters.otlp.exporter import OtlpExporter
 from otel_dra.exporters.otlp.settings import OtlpSettings
+from otel_dra.exporters.otlp.symptoms import NOT_HTTP2
 from otel_dra.exporters.otlp.target import Protocol, Target, resolve
 from otel_dra.exporters.otlp.transport import CredentialError
 from otel_dra.model.batch import Signal
-from otel_dra.model.errors import ConfigError
+from otel_dra.model.errors import ConfigError, Problem
 
 _SIGNALS: tuple[Signal, ...] = ("metrics", "logs")
 _USUAL_PORTS = {"grpc": 4317, "http": 4318}
-
-# The transports' problems, in the words of gRPC, OpenSSL and Go. The first row that matches wins, so those
-# with a server's status come before those that the server's own text could match.
-_SYMPTOMS = (
-    (r"^(HTTP 40[137]|UNAUTHENTICATED|PERMISSION_DENIED) ", "unauthorized"),
-    (r"^HTTP 400 .*HTTP request (was sent )?to (an )?HTTPS", "tls_required"),
-    (r"^HTTP (400|49[56]) .*SSL certificate", "client_certificate"),
-    (r"^HTTP (3..|404|405) ", "wrong_path"),
-    (r"^HTTP (415|505) ", "wrong_protocol"),
-    (r"^(UNIMPLEMENTED|UNKNOWN|INTERNAL) .*(http2 header|content-type|HTTP status)", "wrong_protocol"),
-    (r"^UNIMPLEMENTED ", "signal_not_served"),
-    (r"^(HTTP 429|RESOURCE_EXHAUSTED) ", "throttled"),
-    (r"^(HTTP 4..|INVALID_ARGUMENT) ", "empty_request_refused"),
-    (r"^HTTP ", "backend_error"),
-    (r"^DEADLINE_EXCEEDED |did not answer in time|timed out|No route to host|is unreachable", "no_answer"),
-    (r"Connection refused", "refused"),
-    (r"errors resolving|DNS resolution|Name or service|name resolution", "dns"),
-    (r"certificate has expired|not yet valid", "certificate_expired"),
-    (r"(Hostname|IP address) mismatch|Hostname Verification|not in peer certificate", "certificate_name"),
-    (r"CERTIFICATE_VERIFY_FAILED", "certificate_untrusted"),
-    (r"CERTIFICATE_REQUIRED|ALERT_(UNKNOWN_CA|BAD_CERTIFICATE|CERTIFICATE_\w+)", "client_certificate"),
-    (r"WRONG_VERSION_NUMBER|RECORD_LAYER_FAILURE", "tls_not_served"),
-    (r"Failed to create security handshaker", "credential_file"),
-    (r"^cannot reach |failed to connect|Socket closed|Connection reset|HTTP/2|http1\.x", "hung_up"),
-    (r"", "backend_error"),
-)
-_SPEAKS_HTTP1 = re.compile(r"parsing HTTP/2|http1\.x|ALPN|NO_APPLICATION_PROTOCOL")
 
 
 def check(exam: Examination, name: str) -> Iterator[Finding]:
@@ -132,13 +106,13 @@ def _try(exporter: OtlpExporter, target: Target, timeout: float) -> tuple[str | 
     except socket.gaierror as error:
         return "dns", f"the name {target.host} does not resolve ({error.strerror})"
     except CredentialError as error:
-        return "credential_file", without_advice(str(error))
+        return "credential_file", Problem.of(error).detail
     if answer.kind == "accepted":
         return None, ""
-    cause = next(cause for symptom, cause in _SYMPTOMS if re.search(symptom, answer.problem))
-    detail = without_advice(answer.problem)
-    if cause != "hung_up":
-        return cause, detail
+    problem = Problem.of(answer.problem)
+    if problem.cause not in ("hung_up", NOT_HTTP2):
+        # A plugin's transport may give no cause, or one of its own.
+        return problem.cause if problem.cause in CAUSES else "backend_error", problem.detail
     heard = greeting.listen(target, timeout) if direct else greeting.Greeting()
     if heard.tls and not target.secure:
         return "tls_required", f"{target.address} speaks TLS, and the exporter does not"
@@ -147,9 +121,9 @@ def _try(exporter: OtlpExporter, target: Target, timeout: float) -> tuple[str | 
         return "client_certificate", f"{target.address} hangs up after the handshake, so it {lack}"
     if exporter.protocol == "http" and heard.http2:
         return "wrong_protocol", f"{target.address} speaks only HTTP/2, as a gRPC port does"
-    if exporter.protocol == "grpc" and _SPEAKS_HTTP1.search(answer.problem):
+    if problem.cause == NOT_HTTP2:
         return "wrong_protocol", f"{target.address} does not speak HTTP/2, so it is no gRPC port"
-    return cause, detail
+    return "hung_up", problem.detail
 
 
 def _blanks(name: str, protocol: Protocol, settings: OtlpSettings, target: Target) -> dict[str, object]:

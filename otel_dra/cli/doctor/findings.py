@@ -50,7 +50,7 @@ def chart_key(role: str, component: str) -> str:
 
 
 def without_advice(problem: str) -> str:
-    """The agent's messages end in general advice, in whose place a finding has its own."""
+    """For a message of release 0.1.0, which has no `Problem.detail` and ends in general advice."""
     return problem.rpartition("; ")[0] or problem
 
 

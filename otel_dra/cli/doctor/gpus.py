@@ -9,30 +9,23 @@ from collections.abc import Iterator
 from otel_dra.cli.doctor.examination import Examination
 from otel_dra.cli.doctor.findings import Finding, counted, found, passed, skipped
 from otel_dra.receivers.nvml import wire
-from otel_dra.receivers.nvml.driver import Driver, remedy
+from otel_dra.receivers.nvml.driver import Driver
 from otel_dra.receivers.nvml.owners import sees_host_pids
 from otel_dra.receivers.nvml.receiver import NvmlSettings
-from otel_dra.receivers.nvml.supervisor import RELEASED
-
-_CAUSES = {
-    wire.NO_LIBRARY: "nvml_no_library",
-    wire.NO_DRIVER: "nvml_no_driver",
-    wire.NO_GPUS: "nvml_no_gpus",
-    wire.NO_ACCESS: "nvml_no_access",
-    wire.MISMATCH: "nvml_mismatch",
-}
 
 
 def check_nvml(exam: Examination, name: str) -> Iterator[Finding]:
     settings: NvmlSettings = exam.used("receivers", "nvml")[name]
-    problem, gpus = exam.sources.get(name), exam.evidence.overview.gpus
+    failure, gpus = exam.failure(name), exam.evidence.overview.gpus
     on_host = len(Driver(settings.library, exam.host_root).boards())
     if exam.spares_nvml:
         yield skipped("a running agent has let go of NVML, so it is not opened")
-    elif problem == RELEASED:
+    elif failure and failure.cause == "nvml_released":
         yield found("nvml_released", "NVML is released on request", resume=_resume(exam, settings))
-    elif problem:
-        cause, detail = _cause_of(problem), problem.partition(". ")[0]
+    elif failure and not failure.cause:  # Such as a missed deadline, whose own advice is the one that helps.
+        yield found("nvml_broken", failure.problem or "", pod=exam.pod)
+    elif failure:
+        cause, detail = failure.cause, failure.detail
         # NVML says the same whether the node lacks them or only this container does.
         if cause in ("nvml_no_driver", "nvml_no_gpus") and on_host:
             cause, detail = "nvml_no_access", f"the node's driver has {counted(on_host, 'GPU')}, but {detail}"
@@ -60,13 +53,6 @@ def check_host_pids(exam: Examination) -> Iterator[Finding]:
         yield found(
             "no_host_pids", "the host's processes are out of sight, so a shared GPU's use is not split"
         )
-
-
-def _cause_of(problem: str) -> str:
-    for reason, cause in _CAUSES.items():
-        if all(words in problem for words in remedy(reason, "\0", "\0").split("\0")):
-            return cause
-    return "nvml_broken"
 
 
 def _resume(exam: Examination, settings: NvmlSettings) -> str:

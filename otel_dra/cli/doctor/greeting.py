@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import contextlib
 import socket
-import ssl
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from otel_dra.exporters.otlp.target import Target
+from otel_dra.net.tls import UnusableCertificate, client_context
 
 _SETTINGS_FRAME = b"\x04"
 _PATIENCE = 2.0
@@ -34,15 +36,13 @@ def listen(target: Target, timeout: float) -> Greeting:
 
 
 def _over_tls(target: Target, patience: float) -> Greeting:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # The request has judged that.
-    context.set_alpn_protocols(["h2", "http/1.1"])
     try:
-        if target.cert_file:
-            context.load_cert_chain(target.cert_file, target.key_file, password="")
+        # The request has judged the server's certificate.
+        context = client_context(replace(target.tls, ca_file="", insecure_skip_verify=True))
+        context.set_alpn_protocols(["h2", "http/1.1"])
         with _connect(target, patience) as plain:
             connection = context.wrap_socket(plain, server_hostname=target.server_name or target.host)
-    except OSError as error:
+    except (OSError, UnusableCertificate) as error:
         return Greeting(tls="ALERT" in str(error))
     with connection:
         if not target.secure:

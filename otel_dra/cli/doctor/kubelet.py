@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from otel_dra.cli.doctor import api, neighbour
 from otel_dra.cli.doctor.examination import Examination
-from otel_dra.cli.doctor.findings import Finding, counted, found, passed, skipped, some, without_advice
+from otel_dra.cli.doctor.findings import Finding, counted, found, passed, skipped, some
 from otel_dra.model.errors import SourceError
 from otel_dra.model.telemetry import Telemetry
 from otel_dra.node import cdi
@@ -33,7 +33,8 @@ def check_socket(exam: Examination) -> Iterator[Finding]:
     elif listed := exam.evidence.snapshot.kubelet:
         yield passed(f"it lists {counted(len(listed.pods), 'pod')}")
     else:
-        yield found("kubelet_silent", without_advice(exam.sources.get("podresources") or "no answer"))
+        failure = exam.failure("podresources")
+        yield found("kubelet_silent", failure.detail if failure else "no answer")
 
 
 def check_dra(exam: Examination) -> Iterator[Finding]:

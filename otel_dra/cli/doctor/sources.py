@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Iterator
 
@@ -18,7 +17,6 @@ _MEANINGS: dict[Status, str] = {
     "unsupported_id": "the device's id is not understood",
     "cpus_not_found": "no CDI spec has the claim's CPUs",
 }
-_DENIED = re.compile(r"it answers 40[13];|bearer token is empty")
 
 
 def check_allocations(exam: Examination) -> Iterator[Finding]:
@@ -41,14 +39,15 @@ def other_receivers(exam: Examination) -> list[str]:
 
 
 def check_receiver(exam: Examination, name: str) -> Iterator[Finding]:
-    kind, key, problem = name.partition("/")[0], chart_key("receivers", name), exam.sources.get(name)
+    kind, key = name.partition("/")[0], chart_key("receivers", name)
+    problem, failure = exam.sources.get(name), exam.failure(name)
     if name not in exam.sources:
         yield skipped("it was not read in this cycle")
     elif problem is None:
         yield passed("it is read")
     elif kind != "prometheus_simple":
         yield found("source_failed", problem, pod=exam.pod)
-    elif _DENIED.search(problem):
+    elif failure and failure.cause == "unauthorized":
         yield found("relay_unauthorized", problem, key=key)
     else:
         yield found("relay_failed", problem, key=f"{key}.endpoint")

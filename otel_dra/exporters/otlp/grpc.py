@@ -6,12 +6,12 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from otel_dra import __version__
-from otel_dra.exporters.otlp import transport
+from otel_dra.exporters.otlp import symptoms, transport
 from otel_dra.exporters.otlp.exporter import OtlpExporter
 from otel_dra.exporters.otlp.settings import OtlpSettings
 from otel_dra.exporters.otlp.target import Target
 from otel_dra.exporters.otlp.transport import Answer
-from otel_dra.model.errors import ConfigError
+from otel_dra.model.errors import ConfigError, Problem
 
 _METHODS = {
     "metrics": "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
@@ -57,7 +57,11 @@ class GrpcTransport:
             # A new channel resolves the name again, and has no back-off of its own on top of ours.
             self.close()
         retry = code in _RETRIED or (code == "RESOURCE_EXHAUSTED" and delay is not None)
-        problem = f"{code} from {target.address} ({said}); {_REMEDIES.get(code, 'see its log')}"
+        problem = Problem(
+            f"{code} from {target.address} ({said})",
+            _REMEDIES.get(code, "see its log"),
+            cause=symptoms.of_grpc_status(code, said),
+        )
         return Answer("retry" if retry else "rejected", problem, delay, shut_out=code in _SHUT_OUT)
 
     def close(self) -> None:

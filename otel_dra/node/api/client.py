@@ -16,7 +16,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from otel_dra import __version__
-from otel_dra.model.errors import SourceError
+from otel_dra.model.errors import Problem, SourceError
 from otel_dra.node.api.resources import DRA_GROUP, DRA_VERSIONS, Resource
 from otel_dra.node.api.settings import in_cluster
 from otel_dra.node.api.timing import Timing, back_off
@@ -61,28 +61,30 @@ def decode(data: bytes | msgspec.Raw, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(data, type=shape)
     except (ValueError, RecursionError, msgspec.DecodeError):
-        raise ApiError(
-            "a reply is not the Kubernetes object that was asked for; check that the address is the API "
-            "server's, and any proxy on the way"
-        ) from None
+        detail = "a reply is not the Kubernetes object that was asked for"
+        advice = "check that the address is the API server's, and any proxy on the way"
+        raise ApiError(Problem(detail, advice)) from None
 
 
 def refusal(status: int, resource: Resource | None, retry_after: str = "") -> ApiError:
     """The server's own message is left out, because whatever answered could have put the token in it."""
     what = resource.plural if resource else "API discovery or an access review"
     if status == 401:
-        return Unreachable("the credentials are refused (401); check the service account or kubeconfig", 401)
+        return _no_credentials(
+            "the credentials are refused (401)", "check the service account or kubeconfig", 401
+        )
     if status == 403 and resource:
-        return ApiError(f"{what} are denied (403), so {resource.loss} are unknown; {resource.remedy}", 403)
+        detail = f"{what} are denied (403), so {resource.loss} are unknown"
+        return ApiError(Problem(detail, resource.remedy), 403)
     if status == 403:
-        return ApiError(f"{what} is denied (403); restore the cluster's default ClusterRoleBindings", 403)
+        advice = "restore the cluster's default ClusterRoleBindings"
+        return ApiError(Problem(f"{what} is denied (403)", advice), 403)
     pause = min(int(retry_after), _MAX_RETRY_AFTER) if retry_after.isdecimal() and len(retry_after) < 9 else 0
     if status == 429:
-        message = "requests are throttled (429); check the API server's load and the agent's FlowSchema"
-        return ApiError(message, status, pause)
-    return ApiError(
-        f"the request for {what} got status {status}; check the API server's health", status, pause
-    )
+        advice = "check the API server's load and the agent's FlowSchema"
+        return ApiError(Problem("requests are throttled (429)", advice), status, pause)
+    problem = Problem(f"the request for {what} got status {status}", "check the API server's health")
+    return ApiError(problem, status, pause)
 
 
 class Client:
@@ -212,7 +214,7 @@ class Client:
 
     def _connect(self) -> Any:
         if not self._kubeconfig and not in_cluster():
-            raise Unreachable("this is not a pod; set node.api_server.kubeconfig, or enabled: false")
+            raise _no_credentials("this is not a pod", "set node.api_server.kubeconfig, or enabled: false")
         with self._connecting:
             session = self._session
             if session is None:
@@ -250,10 +252,10 @@ class Client:
             safe = isinstance(error, config_exception.ConfigException | OSError)
             cause = str(error)[:200].rstrip(".") if safe else "the content is malformed"
             if self._kubeconfig:
-                message = f"{self._kubeconfig} cannot be used ({cause}); check node.api_server.kubeconfig"
+                what, advice = self._kubeconfig, "check node.api_server.kubeconfig"
             else:
-                message = f"the service account cannot be used ({cause}); set automountServiceAccountToken"
-            raise Unreachable(message) from None
+                what, advice = "the service account", "set automountServiceAccountToken"
+            raise _no_credentials(f"{what} cannot be used ({cause})", advice) from None
 
 
 def _lines(response: BaseHTTPResponse) -> Iterator[bytes]:
@@ -285,7 +287,12 @@ def _release(response: BaseHTTPResponse) -> None:
 
 
 def _too_large(limit: int) -> ApiError:
-    return ApiError(f"a reply is over the limit of {limit >> 20} MiB; delete this node's finished pods")
+    detail = f"a reply is over the limit of {limit >> 20} MiB"
+    return ApiError(Problem(detail, "delete this node's finished pods"))
+
+
+def _no_credentials(detail: str, advice: str, status: int = 0) -> Unreachable:
+    return Unreachable(Problem(detail, advice, cause="api_credentials"), status)
 
 
 def _unreachable(url: str, error: Exception) -> Unreachable:
@@ -293,10 +300,13 @@ def _unreachable(url: str, error: Exception) -> Unreachable:
 
     address = url.rpartition("://")[2].rpartition("@")[2]
     if isinstance(error, exceptions.SSLError):
-        detail = getattr(error.args[0], "verify_message", "") or getattr(error.args[0], "reason", "")
-        return Unreachable(
-            f"TLS with {address} fails ({detail or 'no reason given'}); check the certificates"
+        reason = getattr(error.args[0], "verify_message", "") or getattr(error.args[0], "reason", "")
+        detail, advice = f"TLS with {address} fails ({reason or 'no reason given'})", "check the certificates"
+    elif isinstance(error, exceptions.ReadTimeoutError | TimeoutError):
+        detail, advice = f"{address} does not answer in time", "check the API server's health"
+    else:
+        detail, advice = (
+            f"{address} cannot be reached",
+            "check the API server and any NetworkPolicy on egress",
         )
-    if isinstance(error, exceptions.ReadTimeoutError | TimeoutError):
-        return Unreachable(f"{address} does not answer in time; check the API server's health")
-    return Unreachable(f"{address} cannot be reached; check the API server and any NetworkPolicy on egress")
+    return Unreachable(Problem(detail, advice, cause="api_unreachable"))

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from otel_dra.allocation.values import Allocation
 from otel_dra.model.subjects import Device
+from otel_dra.model.telemetry import State
 from otel_dra.service.inspection.overview import Overview
 from otel_dra.service.inspection.recent import Scene
 from otel_dra.service.inspection.recording import RecordedSnapshot, Recording, record
@@ -27,13 +28,17 @@ class Evidence(Struct, frozen=True):
     allocations: Sequence[Allocation]
     kinds: frozenset[str]
     """What the receivers watch."""
+    sources: Sequence[State] | None = None
+    """With each problem's cause. None from an agent of release 0.1.0."""
 
 
 def _evidence(scene: Scene) -> Evidence:
     cycle = scene.cycle
     kinds = frozenset(kind for one in scene.agent.receivers.values() for kind in getattr(one, "kinds", ()))
     snapshot = RecordedSnapshot.of(cycle.snapshot)
-    return Evidence(summarize(scene), snapshot, cycle.inventory.devices, cycle.resolution.allocations, kinds)
+    devices, allocations = cycle.inventory.devices, cycle.resolution.allocations
+    sources = list(scene.agent.telemetry.sources.values())
+    return Evidence(summarize(scene), snapshot, devices, allocations, kinds, sources)
 
 
 @dataclass(frozen=True)
