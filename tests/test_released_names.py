@@ -21,6 +21,8 @@ GONE = [
     # allocation, processors
     #
     # net, exporters, receivers, doctor
+    # Only its private second field differs: it counts failures, for the shared back-off.
+    "otel_dra.receivers.nvml.suspects:Pause",
     #
     # node
     #
