@@ -6,13 +6,14 @@ import contextlib
 import os
 import re
 import ssl
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
 import yaml
 from msgspec import Struct
 
+from otel_dra import yaml_tree
 from otel_dra.model.errors import nearest
 from otel_dra.model.settings import Duration
 from otel_dra.net.files import read_bounded
@@ -96,21 +97,19 @@ class WebConfig(_Section, frozen=True):
 _KEYS = {key for section in (WebConfig, ServerTls, _Http, _RateLimit) for key in section.__struct_fields__}
 
 
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        """Refuses a repeated key, which would undo the first. A setting with no value is absent."""
-        values: dict[Hashable, Any] = {}
-        for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode) or key.value in values:
-                raise ValueError(f"line {key.start_mark.line + 1}: a key is repeated, or is not a plain word")
-            values[key.value] = self.construct_object(value, deep)
-        return {key: value for key, value in values.items() if value is not None or key not in _KEYS}
+def _without_empty(section: Any) -> Any:
+    """A setting with no value is absent."""
+    if not isinstance(section, dict):
+        return section
+    return {k: _without_empty(value) for k, value in section.items() if value is not None or k not in _KEYS}
 
 
 def parse_web_config(data: bytes) -> WebConfig:
     """Raises ValueError, whose message holds no secret."""
     try:
-        values = yaml.load(data, _Loader)
+        values = _without_empty(yaml_tree.Loader(data).document())
+    except yaml_tree.BadKey as error:  # What was taken for a key may be a secret.
+        raise ValueError(f"line {error.line}: a key is repeated, or is not a plain word") from None
     except (yaml.YAMLError, RecursionError) as error:  # PyYAML's own message quotes the line.
         mark = getattr(error, "problem_mark", None)
         raise ValueError(f"line {mark.line + 1 if mark else 1}: this is not valid YAML") from None

@@ -14,6 +14,7 @@ import msgspec
 import yaml
 from msgspec import Struct
 
+from otel_dra import yaml_tree
 from otel_dra.model.telemetry import Telemetry
 
 MAX_SPEC_BYTES = 2**20
@@ -86,11 +87,8 @@ class MigReader:
             try:
                 if status.st_size > MAX_SPEC_BYTES or not path.is_file():
                     raise ValueError(f"it is not a file of at most {MAX_SPEC_BYTES >> 20} MiB")
-                text = path.read_bytes()
-                if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.SafeLoader)):
-                    raise ValueError("it has YAML aliases")
-                spec = msgspec.convert(yaml.load(text, yaml.SafeLoader), _Spec)
-            except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+                spec = msgspec.convert(yaml_tree.Loader(path.read_bytes(), aliases=False).document(), _Spec)
+            except (OSError, ValueError, yaml.YAMLError) as error:
                 self._telemetry.discard("cdi", "malformed")
                 self._telemetry.warn(str(path), f"skipping the CDI spec {path}: {error}")
             else:

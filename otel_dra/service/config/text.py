@@ -16,13 +16,13 @@ from typing import Any
 import yaml
 
 from otel_dra.model.errors import ConfigError
+from otel_dra.yaml_tree import MAX_DEPTH as MAX_DEPTH
+from otel_dra.yaml_tree import MAX_VALUES as MAX_VALUES
+from otel_dra.yaml_tree import Loader, Refusal
 
 log = logging.getLogger("otel_dra")
 
 MAX_BYTES = 2**20
-MAX_DEPTH = 32
-MAX_VALUES = 50_000
-"""Counted with each alias expanded."""
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _REFERENCE = re.compile(r"\$\$|\$\{([^}]*)(\})?")  # One that is never closed is read once, not at each `${`.
@@ -58,7 +58,9 @@ def read_file(path: Path) -> Any:
 def parse(text: str, *, substitute: bool = True) -> Any:
     # The parser's own messages quote the line, which may hold a secret, so only its place is used.
     try:
-        return _Builder(text, substitute).document()
+        return _TextLoader(text, substitute).document()
+    except Refusal as error:
+        raise ConfigError(f"line {error.line}: {error}") from None
     except yaml.MarkedYAMLError as error:
         number = error.problem_mark.line if error.problem_mark else 0
         line = [*text.splitlines(), ""][min(number, len(text.splitlines()))]
@@ -82,72 +84,19 @@ def parse(text: str, *, substitute: bool = True) -> Any:
         ) from None
 
 
-class _Builder:
+class _TextLoader(Loader):
     def __init__(self, text: str, substitute: bool) -> None:
         # PyYAML refuses a tab even where it means nothing: at a line's end, or before a comment or value.
         text = re.sub(r"(?<![ \t])[ \t]+(?=\r?$)", "", text, flags=re.MULTILINE)
         text = re.sub(r"^([ ]*[\w./-]+:)\t[ \t]*|^[ \t]+(?=#)", _untab, text, flags=re.MULTILINE)
-        self._events = yaml.parse(text, yaml.SafeLoader)
+        super().__init__(text)
         self._substitute = substitute
-        self._anchors: dict[str, tuple[Any, int]] = {}
-        self._values = 0
 
-    def document(self) -> Any:
-        documents: list[Any] = []
-        for event in self._events:
-            if isinstance(event, yaml.NodeEvent) and (value := self._node(event, 0)) is not None:
-                if documents:
-                    raise _at(event, "a second document begins; a config is one document")
-                documents.append(value)
-        return documents[0] if documents else None
+    def key(self, event: yaml.ScalarEvent) -> str:
+        _refuse_no_break_space(event)
+        return event.value
 
-    def _node(self, event: yaml.Event, depth: int) -> Any:
-        if depth > MAX_DEPTH:
-            raise _at(event, f"the nesting is deeper than the limit of {MAX_DEPTH}")
-        before = self._values
-        self._values += 1
-        value: Any
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
-                raise _at(
-                    event, "this alias has no complete anchor before it; quote a value that starts with *"
-                )
-            value, size = self._anchors[event.anchor]
-            self._values += size
-        elif isinstance(event, yaml.ScalarEvent):
-            value = self._scalar(event)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = []
-            while not isinstance(item := next(self._events), yaml.SequenceEndEvent):
-                value.append(self._node(item, depth + 1))
-        else:
-            value = self._mapping(depth)
-        if self._values > MAX_VALUES:
-            raise _at(event, f"with its aliases expanded, the config has over {MAX_VALUES} values")
-        if isinstance(event, yaml.NodeEvent) and event.anchor and not isinstance(event, yaml.AliasEvent):
-            self._anchors[event.anchor] = value, self._values - before
-        return value
-
-    def _mapping(self, depth: int) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        merged: dict[str, Any] = {}
-        while not isinstance(key := next(self._events), yaml.MappingEndEvent):
-            if not isinstance(key, yaml.ScalarEvent):
-                raise _at(key, "a key must be plain text")
-            _refuse_no_break_space(key)
-            value = self._node(next(self._events), depth + 1)
-            if key.value == "<<" and not key.style:
-                for other in value if isinstance(value, list) else [value]:
-                    if not isinstance(other, dict):
-                        raise _at(key, "only mappings can be merged with <<")
-                    merged = other | merged
-            elif key.value in own:
-                raise _at(key, f'duplicate key "{key.value[:80]}"; keep one of the two')
-            else:
-                own[key.value] = value
-        return merged | own
-
-    def _scalar(self, event: yaml.ScalarEvent) -> str | None:
+    def scalar(self, event: yaml.ScalarEvent) -> str | None:
         _refuse_no_break_space(event)
         quoted = bool(event.style) or event.tag == "tag:yaml.org,2002:str"
         if not quoted and event.value in _NULLS:
@@ -156,14 +105,14 @@ class _Builder:
             return event.value if quoted else Unquoted(event.value)
         text = _REFERENCE.sub(lambda match: _variable(match, event), event.value)
         if len(text) > MAX_BYTES:
-            raise _at(event, f"with its variables filled in, the value is over {MAX_BYTES >> 20} MiB")
+            raise Refusal(event, f"with its variables filled in, the value is over {MAX_BYTES >> 20} MiB")
         return Substituted(text) if _REFERENCE.fullmatch(event.value) else text
 
 
 def _refuse_no_break_space(event: yaml.ScalarEvent) -> None:
     """It looks like a space, comes with text that is copied from a web page, and separates nothing."""
     if not event.style and _NO_BREAK_SPACE.search(event.value):
-        raise _at(event, _USE_A_SPACE)
+        raise Refusal(event, _USE_A_SPACE)
 
 
 def _untab(match: re.Match[str]) -> str:
@@ -177,12 +126,10 @@ def _variable(reference: re.Match[str], event: yaml.Event) -> str:
         return reference[0].replace("$$", "$")
     match = _VARIABLE.fullmatch(reference[1])
     if not match:
-        raise _at(event, "write a variable as ${env:NAME} or ${env:NAME:-default}, and a dollar sign as $$")
+        raise Refusal(
+            event, "write a variable as ${env:NAME} or ${env:NAME:-default}, and a dollar sign as $$"
+        )
     name, default = match.groups()
     if name not in os.environ and default is None:
         log.warning("the config uses the variable %s, which is not set; it reads as empty", name)
     return os.environ.get(name, default or "")
-
-
-def _at(event: yaml.Event, problem: str) -> ConfigError:
-    return ConfigError(f"line {event.start_mark.line + 1 if event.start_mark else 1}: {problem}")
