@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, Protocol
 
 from otel_dra.model.attributes import Attributes
 from otel_dra.model.batch import Batch
@@ -34,10 +34,13 @@ class Component(Protocol):
 
     The constructor only checks and raises `ConfigError`, because `validate` calls it too. A component
     may have `start()`, where it opens sockets and starts threads and may raise `StartError`, and
-    `close(deadline)`, which must return by that `time.monotonic()`.
+    `close(deadline)`, which must return by that `time.monotonic()`. docs/plugins.md lists all that is
+    optional.
     """
 
-    Config: ClassVar[type[Settings]]
+    @property
+    def Config(self) -> type[Settings]:
+        """A class in the class, or one assigned there. Only a property lets it be any subclass."""
 
     def __init__(self, config: Any, context: Context) -> None: ...
 

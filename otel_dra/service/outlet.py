@@ -14,6 +14,7 @@ from otel_dra.model.batch import Batch, Event, Point
 from otel_dra.model.catalog import delivery
 from otel_dra.model.plugin import Exporter
 from otel_dra.model.telemetry import Telemetry
+from otel_dra.service.components import optional_members
 from otel_dra.service.source import describe_failure
 
 MAX_SERIES = 200_000
@@ -36,7 +37,8 @@ def with_node(batch: Batch, node: Attributes) -> Batch:
 class Outlet:
     def __init__(self, name: str, exporter: Exporter, telemetry: Telemetry) -> None:
         self._name, self._exporter, self._telemetry = name, exporter, telemetry
-        self.queued: bool = getattr(exporter, "queued", False)
+        members = optional_members(exporter)
+        self.queued, self._apart = members.queued, members.concurrent_signals
         self._waiting: deque[Batch] = deque()
         self._changed = threading.Condition()
         self._busy = 0
@@ -44,8 +46,7 @@ class Outlet:
 
     def start(self) -> None:
         if not self.queued:
-            apart = getattr(self._exporter, "concurrent_signals", False)
-            for signals in [("metrics",), ("logs",)] if apart else [("metrics", "logs")]:
+            for signals in [("metrics",), ("logs",)] if self._apart else [("metrics", "logs")]:
                 threading.Thread(target=self._work, args=(signals,), name=self._name, daemon=True).start()
 
     def send(self, batches: Sequence[Batch]) -> None:

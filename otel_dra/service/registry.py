@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from importlib.metadata import EntryPoint, entry_points
-from typing import Literal
+from typing import Any, Literal
 
 from otel_dra.model.errors import ConfigError, nearest
 from otel_dra.model.plugin import Component
@@ -24,15 +24,16 @@ def installed(role: Role) -> Mapping[str, EntryPoint]:
     return {point.name: point for point in _entry_points() if point.group == f"otel_dra.{role}"}
 
 
-def load(role: Role, component_id: str) -> type[Component]:
+def load(role: Role, component_id: str) -> type[Any]:
     """Imports the class for an id such as `otlp_grpc/backup`."""
     name, known = component_id.partition("/")[0], installed(role)
     if name not in known:
         raise ConfigError(f'{role}: unknown type "{name}"; {nearest(name, known)}')
     try:
-        component: type[Component] = known[name].load()
+        component: type[Any] = known[name].load()
     except Exception as error:
         raise ConfigError(f"{role}.{name}: {known[name].value} cannot be loaded: {error!r}") from error
-    if not hasattr(component, "Config"):
+    # A class that derives from its protocol inherits the placeholder.
+    if not hasattr(component, "Config") or component.Config is Component.Config:
         raise ConfigError(f"{role}.{name}: {known[name].value} is no component, for it has no Config class")
     return component

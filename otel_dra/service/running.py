@@ -19,6 +19,7 @@ from otel_dra.allocation.cycle import Cycle
 from otel_dra.model.errors import RestartNeeded
 from otel_dra.model.settings import Duration
 from otel_dra.service.agent import CLOSE_TIMEOUT, Agent
+from otel_dra.service.components import Request
 from otel_dra.service.config import Config
 from otel_dra.service.health import Health
 from otel_dra.service.inspection.server import ControlServer
@@ -32,7 +33,11 @@ ONCE_TIMEOUT = 10.0
 """Seconds that a single cycle allows each source, and then the exporters."""
 LAST_CYCLE_WAIT = 1.0
 
-_REQUESTS = {signal.SIGHUP: "reload", signal.SIGUSR1: "release", signal.SIGUSR2: "resume"}
+_REQUESTS: dict[signal.Signals, Request] = {
+    signal.SIGHUP: "reload",
+    signal.SIGUSR1: "release",
+    signal.SIGUSR2: "resume",
+}
 _M_ARENA_MAX = -8
 
 

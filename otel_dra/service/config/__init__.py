@@ -15,12 +15,12 @@ from otel_dra.model.settings import Duration, Settings
 from otel_dra.net.server import parse_endpoint
 from otel_dra.node.api.settings import ApiServerSettings
 from otel_dra.service import registry
+from otel_dra.service.components import SIGNALS, optional_members
 from otel_dra.service.config.defaults import default_tree
 from otel_dra.service.config.text import MAX_DEPTH, Unquoted, parse, read_file
 from otel_dra.service.config.types import convert, mapping, printable
 
 MIN_INTERVAL = 0.1
-SIGNALS = ("metrics", "logs")
 
 _ID = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,62}(/[\w.:/-]{1,128})?")
 
@@ -178,7 +178,7 @@ def _check_pipeline(name: str, pipeline: PipelineSettings, config: Config) -> No
                 raise ConfigError(f'{path}: "{component[:80]}" is not defined under {role}; {remedy}')
             if listed.count(component) > 1:
                 raise ConfigError(f'{path}: "{component}" is listed twice')
-            if signal not in getattr(registry.load(role, component), "signals", SIGNALS):
+            if signal not in optional_members(registry.load(role, component)).signals:
                 raise ConfigError(f'{path}: "{component}" cannot take {signal}; remove it from this pipeline')
 
 

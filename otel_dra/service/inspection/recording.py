@@ -198,7 +198,7 @@ def record(scene: Scene) -> Recording:
 
     readings = {
         name: RecordedReadings(
-            kinds=tuple(getattr(agent.receivers[name], "kinds", ())),
+            kinds=tuple(agent.inputs.receivers[name].kinds),
             points=[*map(point, r.points)],
             events=[*map(event, r.events)],
             gpus=None if r.gpus is None else [*map(gpu, r.gpus)],
@@ -206,7 +206,7 @@ def record(scene: Scene) -> Recording:
             cpus=r.cpus,
         )
         for name, r in cycle.readings.items()
-        if not getattr(agent.receivers[name], "after_ledger", False)
+        if not agent.inputs.receivers[name].after_ledger
     }
     own = (a.holder.name[:2] for a in cycle.resolution.allocations if a.status == "own_pod")
     return Recording(

@@ -33,8 +33,7 @@ class Evidence(Struct, frozen=True):
 
 
 def _evidence(scene: Scene) -> Evidence:
-    cycle = scene.cycle
-    kinds = frozenset(kind for one in scene.agent.receivers.values() for kind in getattr(one, "kinds", ()))
+    cycle, kinds = scene.cycle, scene.agent.kinds
     snapshot = RecordedSnapshot.of(cycle.snapshot)
     devices, allocations = cycle.inventory.devices, cycle.resolution.allocations
     sources = list(scene.agent.telemetry.sources.values())
