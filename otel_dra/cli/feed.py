@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -16,7 +15,7 @@ from otel_dra.cli.foreground import interrupted_by_sigterm, silence_logs
 from otel_dra.model.errors import RestartNeeded, StartError
 from otel_dra.model.settings import Duration
 from otel_dra.service.agent import Agent
-from otel_dra.service.config import Config, StorageSettings, load_config
+from otel_dra.service.config import MIN_INTERVAL, Config, StorageSettings, load_config
 from otel_dra.service.inspection import address, capture_file, client
 from otel_dra.service.inspection.recent import Recent, Scene
 from otel_dra.service.inspection.recording import Recording
@@ -58,8 +57,7 @@ class Local:
     def __init__(self, config: Config) -> None:
         self.origin = "read directly"
         interval = Duration(min(config.service.interval, LOCAL_INTERVAL))
-        service = structs.replace(config.service, interval=interval)
-        self.agent = Agent(_only_reading(without_jitter(replace(config, service=service))))
+        self.agent = Agent(_only_reading(without_jitter(config.with_service(interval=interval))))
         self.stopping = threading.Event()
 
     def follow(self, topic: Topic[T]) -> Iterator[T]:
@@ -127,8 +125,7 @@ def open_feed(choice: FeedChoice, *, paced: bool = False) -> Iterator[Feed]:
 
 
 def at_recorded_interval(config: Config, recordings: Sequence[Recording]) -> Config:
-    interval = Duration(max(recordings[0].interval, 0.1))
-    return replace(config, service=structs.replace(config.service, interval=interval))
+    return config.with_service(interval=Duration(max(recordings[0].interval, MIN_INTERVAL)))
 
 
 def _find_agent(config: Config, choice: FeedChoice) -> Path | None:
@@ -144,5 +141,4 @@ def _only_reading(config: Config) -> Config:
         name: structs.replace(pipeline, processors=(), exporters=())
         for name, pipeline in config.service.pipelines.items()
     }
-    service = structs.replace(config.service, storage=StorageSettings(), pipelines=pipelines)
-    return replace(config, service=service)
+    return config.with_service(storage=StorageSettings(), pipelines=pipelines)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from msgspec import Struct
 
@@ -72,15 +73,15 @@ class Explainer:
         if not findings and name not in known:
             steps = [*self._searched("pod"), *_nearest(label, map("/".join, known))]
             return self._explanation("pod", label, [_situation("pod_not_here", label, steps)], found=False)
+        spec = self._api.pods.get(name)
         if not findings and name in listed:
             findings = [_situation("no_devices", label, ["podresources lists the pod, with nothing for it"])]
         elif not findings and self._snapshot.kubelet:
-            spec = self._api.pods.get(name)
             status = "not_admitted" if spec and not spec.finished else "pod_finished"
             findings = [_situation(status, label, ["podresources does not list the pod"])]
-        spec = self._api.pods.get(name)
-        may_have_claims = spec is None or any(container.claims for container in spec.containers)
-        return self._explanation("pod", label, findings + self._dra_missing() * may_have_claims)
+        if spec is None or any(container.claims for container in spec.containers):
+            findings += self._dra_missing()
+        return self._explanation("pod", label, findings)
 
     def claim(self, name: Name) -> Explanation:
         label = "/".join(name)
@@ -111,8 +112,9 @@ class Explainer:
         if len(fits) == 1:
             family = [d for d in devices if fits[0].id in (d.id, d.parent)]
             findings = [finding for device in family for finding in self._of_device(device)]
-            free = any(finding.status == "free" for finding in findings) and not self._api.pods_live
-            return self._explanation("device", fits[0].id, findings + self._dra_missing() * free)
+            if any(finding.status == "free" for finding in findings) and not self._api.pods_live:
+                findings += self._dra_missing()
+            return self._explanation("device", fits[0].id, findings)
         # A GPU that has fallen off the bus is still held.
         if held := [a for a in self._evidence.allocations if a.device and a.device.id == wanted]:
             return self._explanation("device", wanted, list(self._allocations(held)))
@@ -208,12 +210,17 @@ class Explainer:
         )
         users = [self._mere_user(device.id, use) for use in (gpu.holders if gpu else ()) if not use.holds]
         if not any(f.status in ("holds", "claim_unverified", "grant_unknown") for f in (*findings, *users)):
-            lost = [a for a in self._evidence.allocations if a.kind == "gpu" and a.status in DEVICE_UNKNOWN]
-            status = "partitioned" if device.mig_mode else "holders_unknown" if lost else "free"
-            steps = self._in_nvml(device) + ["no container's grant leads to it"] * (not device.mig_mode)
-            steps += [f"{a.holder} holds {a.name} ({a.status})" for a in lost if not device.mig_mode]
-            findings.insert(0, _situation(status, device.id, steps, device=device.id))
+            findings.insert(0, self._unheld(device))
         return findings + users
+
+    def _unheld(self, device: Device) -> Finding:
+        steps = self._in_nvml(device)
+        if device.mig_mode:
+            return _situation("partitioned", device.id, steps, device=device.id)
+        lost = [a for a in self._evidence.allocations if a.kind == "gpu" and a.status in DEVICE_UNKNOWN]
+        steps.append("no container's grant leads to it")
+        steps += [f"{a.holder} holds {a.name} ({a.status})" for a in lost]
+        return _situation("holders_unknown" if lost else "free", device.id, steps, device=device.id)
 
     def _in_nvml(self, device: Device) -> list[str]:
         gpu, board = self._gpus.get(device.id), self._gpus.get(device.board)
@@ -267,34 +274,14 @@ class Explainer:
 
     def _searched(self, kind: str) -> list[str]:
         steps = [f"podresources lists {len(self._listed)} pods, and not this {kind}"]
-        return steps + ["the API server does not show it on this node either"] * self._api.pods_live
+        if self._api.pods_live:
+            steps.append("the API server does not show it on this node either")
+        return steps
 
 
-def _situation(
-    status: str,
-    title: str,
-    steps: Sequence[str],
-    *,
-    holder: str = "",
-    claim: str = "",
-    device: str = "",
-    cpus: str = "",
-    use: Use | None = None,
-) -> Finding:
-    outcome, meaning, remedy = OF_SITUATION[status]
-    return Finding(
-        title=title,
-        status=status,
-        outcome=outcome,
-        steps=steps,
-        meaning=meaning,
-        remedy=remedy,
-        holder=holder,
-        claim=claim,
-        device=device,
-        cpus=cpus,
-        use=use,
-    )
+def _situation(status: str, title: str, steps: Sequence[str], **about: Any) -> Finding:
+    """`about` has any of the optional fields of a `Finding`."""
+    return Finding(title=title, status=status, steps=steps, **OF_SITUATION[status]._asdict(), **about)
 
 
 def _described(device: Device, lists: str = "lists") -> str:

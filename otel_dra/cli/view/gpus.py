@@ -115,8 +115,10 @@ def by_board(overview: Overview, width: int) -> list[Text]:
             cells.sparkline([i.utilization], 1) if i.holders else text("·", FRAME) for i in board.instances
         ]
         alarms = [*filter(None, (_alarm(part, overview) for part in (board, *board.instances)))]
-        alarms += [text(f"{intruding} no grant", BAD)] * bool(intruding)
-        alarms += [text(f"{idle} idle", WARN)] * bool(idle)
+        if intruding:
+            alarms.append(text(f"{intruding} no grant", BAD))
+        if idle:
+            alarms.append(text(f"{idle} idle", WARN))
         several = text(f"{len(uses)} {'holders' if all(use.holds for use in uses) else 'users'}")
         who = cells.holder(uses[0], container=False) if len(uses) == 1 else several
         limit = sum(part.memory_limit_bytes or 0 for part in parts)

@@ -53,7 +53,7 @@ def health(overview: Overview, width: int) -> Text:
         working = Part(cells.counted(sum(not part.problem for part in parts), noun), None)
         return [named(part) for part in (*(p for p in parts if p.problem), working)] if parts else []
 
-    doubts = [text(f"▲ {len(overview.unresolved)} unresolved", WARN)] * bool(overview.unresolved)
+    doubts = [text(f"▲ {len(overview.unresolved)} unresolved", WARN)] if overview.unresolved else []
     line = joined([*doubts, *map(named, (*overview.sources, *overview.exporters))], "  ")
     if line.cell_len <= width:
         return line

@@ -6,9 +6,11 @@ import os
 import re
 import socket
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
+
+from msgspec import structs
 
 from otel_dra.model.errors import ConfigError, nearest
 from otel_dra.model.settings import Duration, Settings
@@ -114,6 +116,9 @@ class Config:
         """The ids that some pipeline lists. No other component runs."""
         pipelines = self.service.pipelines.values()
         return list(dict.fromkeys(name for pipeline in pipelines for name in getattr(pipeline, role)))
+
+    def with_service(self, **changes: Any) -> Config:
+        return replace(self, service=structs.replace(self.service, **changes))
 
     def printable(self) -> dict[str, Any]:
         plain: dict[str, Any] = printable({"node": self.node, **self.components, "service": self.service})

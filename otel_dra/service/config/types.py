@@ -159,13 +159,9 @@ def _check_depth(path: str, depth: int) -> None:
 
 def _describe(value: Any) -> str:
     """Never the value itself, which may be a secret in the wrong place."""
-    return (
-        "keys with values"
-        if isinstance(value, dict)
-        else "a list"
-        if isinstance(value, list)
-        else "a single value"
-    )
+    if isinstance(value, dict):
+        return "keys with values"
+    return "a list" if isinstance(value, list) else "a single value"
 
 
 def _error(path: str, problem: str) -> ConfigError:

@@ -61,6 +61,7 @@ def _as_recorded(config: Config, recordings: Sequence[Recording]) -> Config:
         for name, pipeline in config.service.pipelines.items()
     }
     ledger = structs.replace(config.service.ledger, idle_threshold=first.idle_threshold)
-    service = structs.replace(config.service, storage=StorageSettings(), pipelines=pipelines, ledger=ledger)
     node = NodeSettings(name=first.node, api_server=ApiServerSettings(enabled="false"))
-    return replace(config, node=node, service=service)
+    return replace(config, node=node).with_service(
+        storage=StorageSettings(), pipelines=pipelines, ledger=ledger
+    )
