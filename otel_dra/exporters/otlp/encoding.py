@@ -1,9 +1,15 @@
-"""Samples and events as `opentelemetry-proto` requests of a bounded size."""
+"""Samples and events as `opentelemetry-proto` requests of a bounded size.
+
+Most of a request of metrics is attributes, which seldom change. So each set is serialised once, and a request
+is joined from such pieces. As one message it would take several times the memory and the CPU.
+"""
 
 from __future__ import annotations
 
+import functools
+import struct
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
 from opentelemetry.proto.metrics.v1 import metrics_pb2 as pb
@@ -25,21 +31,34 @@ _FRAMING = 32
 _NUMBERS = 48
 _ANY_VALUE = {str: "string_value", bool: "bool_value", int: "int_value", float: "double_value"}
 
+# The fields 2, 3 and 4 of a `NumberDataPoint`: its start, time and double, each after its tag.
+_WITH_START = struct.Struct("<BQBQBd")
+_WITHOUT_START = struct.Struct("<BQBd")
+_START, _TIME, _DOUBLE = 0x11, 0x19, 0x21
+_DATA_POINTS = 1  # The field's number in a gauge, a sum and a histogram alike.
+
+
+class _Envelope(NamedTuple):
+    """A serialised `Metric`, without its points."""
+
+    identity: bytes
+    data_field: int
+    after_points: bytes
+    size: int
+
 
 class _Part:
-    """One request. `MetricsData` is on the wire what the export request is, and is quicker to import."""
+    """What goes into one request. `MetricsData` is on the wire what the export request is."""
 
     def __init__(self) -> None:
-        self.message = pb.MetricsData()
         self.rows: list[int] = []
-        self.points: list[Any] = []
         self.size = 0
-        self.scopes: dict[Items, pb.ScopeMetrics] = {}
-        self.metrics: dict[tuple[Items, Descriptor, bool], Any] = {}
+        self.resources: dict[bytes, dict[_Envelope, list[tuple[int, bytes]]]] = {}
+        """By serialised resource and by metric, each point's row and serialised attributes."""
 
 
 class Encoder:
-    """Keeps the requests of the live series, so a steady cycle only overwrites their times and values."""
+    """Keeps the layout of the live series, so a steady cycle only fills in their times and values."""
 
     def __init__(self, config: OtlpSettings, delta: bool) -> None:
         self._lift = config.layout == "resource"
@@ -54,7 +73,6 @@ class Encoder:
     def live(self, samples: Samples) -> Iterator[tuple[bytes, list[int]]]:
         """Each request, with the rows that are in it."""
         if samples.table is not self._table:
-            self._table, self._parts = None, []  # Or both sets of requests would be in memory.
             self._table, self._parts = samples.table, self._lay_out(samples.table)
         return (_fill(part, samples) for part in self._parts)
 
@@ -101,44 +119,31 @@ class Encoder:
             )
             groups.setdefault(lifted, []).append((row, series, encoded))
         parts = [_Part()] if groups else []
+        envelope_of = functools.cache(self._envelope)
         for lifted, members in groups.items():
             header = pb.ResourceMetrics()
             header.resource.attributes.extend(_resource(table.resource, lifted))
+            resource = header.SerializeToString()
             header.scope_metrics.add(scope=SCOPE)
             header_size = header.ByteSize() + _FRAMING
             for row, series, encoded in members:
                 part, bounds = parts[-1], series.bounds
-                key = (lifted, series.metric, bounds is not None)
+                envelope = envelope_of(series.metric, bounds is not None)
                 size = len(encoded) + _NUMBERS + (0 if bounds is None else 16 * len(bounds) + _FRAMING)
-                points = part.metrics.get(key)
-                if points is None or part.size + size > self._limit:
-                    metric = self._metric(*key[1:])
-                    size += metric.ByteSize() + _FRAMING
+                if envelope not in part.resources.get(resource, ()) or part.size + size > self._limit:
+                    size += envelope.size + _FRAMING
                     if part.rows and part.size + size + header_size > self._limit:
                         parts.append(part := _Part())
-                    if lifted not in part.scopes:
-                        part.message.resource_metrics.append(header)
-                        part.scopes[lifted] = part.message.resource_metrics[-1].scope_metrics[0]
+                    if resource not in part.resources:
                         size += header_size
-                    metrics = part.scopes[lifted].metrics
-                    metrics.append(metric)
-                    points = part.metrics[key] = getattr(
-                        metrics[-1], str(metric.WhichOneof("data"))
-                    ).data_points
-                point = points.add()
-                if bounds is None:
-                    point.MergeFromString(encoded)
-                else:
-                    point.attributes.extend(pb.NumberDataPoint.FromString(encoded).attributes)
-                    point.explicit_bounds.extend(bounds)
-                    point.bucket_counts.extend([0] * (len(bounds) + 1))
+                part.resources.setdefault(resource, {}).setdefault(envelope, []).append((row, encoded))
                 part.rows.append(row)
-                part.points.append(point)
                 part.size += size
         return parts
 
-    def _metric(self, of: Descriptor, histogram: bool) -> pb.Metric:
+    def _envelope(self, of: Descriptor, histogram: bool) -> _Envelope:
         metric = pb.Metric(name=of.name, unit=of.unit, description=of.description)
+        identity = metric.SerializeToString()
         temporality = pb.AGGREGATION_TEMPORALITY_CUMULATIVE
         if self._delta and of.instrument != "updowncounter":
             temporality = pb.AGGREGATION_TEMPORALITY_DELTA
@@ -149,7 +154,8 @@ class Encoder:
         else:
             metric.sum.aggregation_temporality = temporality
             metric.sum.is_monotonic = of.instrument != "updowncounter"
-        return metric
+        field, data = metric.ListFields()[-1]
+        return _Envelope(identity, field.number, data.SerializeToString(), metric.ByteSize())
 
     def _encode(self, attributes: Attributes) -> tuple[Items, bytes]:
         lifted, kept = self._split(attributes.items)
@@ -166,23 +172,64 @@ class Encoder:
 
 
 def _fill(part: _Part, samples: Samples) -> tuple[bytes, list[int]]:
-    starts, times, values = samples.starts, samples.times, samples.values
-    for row, point in zip(part.rows, part.points, strict=True):
-        value = values[row]
-        point.time_unix_nano = times[row]
-        if start := starts[row]:
-            point.start_time_unix_nano = start
-        if isinstance(value, float):
-            # Always a double: the Collector takes a change of type for a new series.
-            point.as_double = value
-        elif value is None:
-            point.flags = pb.DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK
-            # Prometheus marks `_sum` stale only if there is one, and some consumers need a number's type.
-            setattr(point, "as_double" if isinstance(point, pb.NumberDataPoint) else "sum", 0.0)
+    request = []
+    for resource, metrics in part.resources.items():
+        scope = _field(pb.ScopeMetrics.SCOPE_FIELD_NUMBER, [SCOPE.SerializeToString()])
+        for envelope, points in metrics.items():
+            data = _field(envelope.data_field, [*_data_points(points, samples), envelope.after_points])
+            scope += _field(pb.ScopeMetrics.METRICS_FIELD_NUMBER, [envelope.identity, *data])
+        scopes = _field(pb.ResourceMetrics.SCOPE_METRICS_FIELD_NUMBER, scope)
+        request += _field(pb.MetricsData.RESOURCE_METRICS_FIELD_NUMBER, [resource, *scopes])
+    return b"".join(request), part.rows
+
+
+def _data_points(points: list[tuple[int, bytes]], samples: Samples) -> list[bytes]:
+    pieces: list[bytes] = []
+    for row, attributes in points:
+        start, time, value = samples.starts[row], samples.times[row], samples.values[row]
+        # A number is always a double: the Collector takes a change of type for a new series.
+        if not isinstance(value, float):
+            numbers, attributes = _histogram_or_mark(samples, row, attributes), b""
+        elif start:
+            numbers = _WITH_START.pack(_START, start, _TIME, time, _DOUBLE, value)
         else:
-            point.bucket_counts[:] = counts = [int(count) for count in value[:-1]]
-            point.count, point.sum = sum(counts), value[-1]
-    return part.message.SerializeToString(), part.rows
+            numbers = _WITHOUT_START.pack(_TIME, time, _DOUBLE, value)
+        pieces += _prefix(_DATA_POINTS, len(numbers) + len(attributes)), numbers, attributes
+    return pieces
+
+
+def _histogram_or_mark(samples: Samples, row: int, attributes: bytes) -> bytes:
+    bounds, value = samples.table.series[row].bounds, samples.values[row]
+    point: Any = pb.NumberDataPoint.FromString(attributes)
+    if bounds is not None:
+        empty = [0] * (len(bounds) + 1)
+        point = pb.HistogramDataPoint(
+            attributes=point.attributes, explicit_bounds=bounds, bucket_counts=empty
+        )
+    point.start_time_unix_nano, point.time_unix_nano = samples.starts[row], samples.times[row]
+    if isinstance(value, tuple):
+        point.bucket_counts[:] = counts = [int(count) for count in value[:-1]]
+        point.count, point.sum = sum(counts), value[-1]
+    else:
+        point.flags = pb.DATA_POINT_FLAGS_NO_RECORDED_VALUE_MASK
+        # Prometheus marks `_sum` stale only if there is one, and some consumers need a number's type.
+        setattr(point, "as_double" if bounds is None else "sum", 0.0)
+    return bytes(point.SerializeToString())
+
+
+def _field(number: int, pieces: list[bytes]) -> list[bytes]:
+    """The pieces of a serialised message, as a field of another."""
+    return [_prefix(number, sum(map(len, pieces))), *pieces]
+
+
+@functools.lru_cache(maxsize=1024)
+def _prefix(number: int, length: int) -> bytes:
+    """The tag of a field below 16 that holds a message, and then its length, seven bits to a byte."""
+    prefix = [number << 3 | 2]
+    while length > 0x7F:
+        prefix.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*prefix, length])
 
 
 def _resource(resource: Items, lifted: Items) -> list[KeyValue]:
