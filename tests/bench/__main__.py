@@ -1,14 +1,18 @@
 """`make bench`. docs/performance.md has the method and the figures."""
 
 import compileall
+import contextlib
+import functools
+import multiprocessing
 import shutil
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import click
 
 from otel_dra.simulator.stories import dense_node, reference_node, ten_times_node
-from tests.bench import costs, trials
+from tests.bench import costs, heap, trials
 from tests.bench.beside import side_by_side
 from tests.bench.report import report
 from tests.bench.stand import BenchError
@@ -23,6 +27,8 @@ TRIALS = (
     "dense",
     "ten-times",
     "default",
+    "tls",
+    "tls-kept",
     "profile",
     "sizes",
     "churn-no-api",
@@ -30,14 +36,17 @@ TRIALS = (
 )
 DEFAULT_INTERVAL = 10.0
 COUNT = click.IntRange(1)
+say = functools.partial(click.echo, err=True)
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("names", nargs=-1, type=click.Choice(TRIALS))
+@click.argument("names", nargs=-1, type=click.Choice((*TRIALS, "heap")))
 @click.option("--interval", type=click.FloatRange(0.1), default=1.0, help="Seconds, on the steady nodes.")
 @click.option("--samples", type=COUNT, default=20, help="Cycles measured on each steady node.")
 @click.option("--cycles", type=COUNT, default=500, help="Cycles with a new pod in each, ten a second.")
 @click.option("--warm-up", type=COUNT, default=1000, help="Such cycles before growth counts.")
+@click.option("--together", is_flag=True, help="Run the trials with new pods last, and side by side.")
+@click.option("--lines", is_flag=True, help="In `heap`, trace the lines that allocate. Several times slower.")
 @click.option(
     "--beside",
     metavar="COMMAND",
@@ -48,8 +57,8 @@ COUNT = click.IntRange(1)
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="With --beside: a libnvidia-ml.so.1 with eight GPUs, in place of the stand-in.",
 )
-def bench(names, interval, samples, cycles, warm_up, beside, library):
-    """Measure `otel-dra run` from outside, in the trials named or in all, and print Markdown."""
+def bench(names, interval, samples, cycles, warm_up, together, lines, beside, library):
+    """Measure `otel-dra run` from outside, and print Markdown. By default all trials run but `heap`."""
     if beside and (names or "{port}" not in beside):
         raise click.UsageError("--beside takes a command with {port} in it, and no trials")
     if library and not beside:
@@ -63,19 +72,21 @@ def bench(names, interval, samples, cycles, warm_up, beside, library):
     # As in the image. Compiling at each start would cost time and memory that no node pays.
     compileall.compile_dir(ROOT / "otel_dra", quiet=2)
 
-    def say(text):
-        click.echo(text, err=True)
-
     with tempfile.TemporaryDirectory(prefix="bench-") as directory:
         library = library.absolute() if library else build_nvml_stub(directory)
+
+        slow_samples = max(samples // 2, 1)
 
         def steady(story, interval=interval, cycles=samples, **options):
             return trials.steady(story(), library, interval=interval, cycles=cycles, **options)
 
-        def churn(api):
-            return trials.churn(library, api=api, cycles=cycles, warm_up=warm_up, progress=say)
-
-        slow_samples = max(samples // 2, 1)
+        pods = {"library": library, "cycles": cycles, "warm_up": warm_up, "progress": say}
+        with_new_pods = {
+            "churn-no-api": functools.partial(trials.churn, api=False, **pods),
+            "churn": functools.partial(trials.churn, api=True, **pods),
+            "heap": functools.partial(heap.trace, lines=lines, **pods),
+        }
+        slow = functools.partial(steady, reference_node, DEFAULT_INTERVAL, slow_samples, api=True)
         runs = {
             "help": lambda: trials.help_seconds(min(samples, 10)),
             "start": lambda: {
@@ -86,25 +97,39 @@ def bench(names, interval, samples, cycles, warm_up, beside, library):
             "api": lambda: steady(reference_node, api=True),
             "dense": lambda: steady(dense_node, api=True),
             "ten-times": lambda: steady(ten_times_node, api=True),
-            "default": lambda: steady(
-                reference_node, DEFAULT_INTERVAL, slow_samples, api=True, baseline=True
-            ),
+            "default": lambda: slow(baseline=True),
+            "tls": lambda: slow(tls=True),
+            "tls-kept": lambda: slow(tls=True, program=trials.KEEPING_THE_CONNECTION),
             "profile": lambda: costs.profile(library, interval=DEFAULT_INTERVAL, cycles=slow_samples),
             "sizes": lambda: costs.sizes(library, interval=interval, cycles=samples),
-            "churn-no-api": lambda: churn(api=False),
-            "churn": lambda: churn(api=True),
+            **with_new_pods,
             "beside": lambda: side_by_side(beside, library, interval=interval, cycles=samples),
         }
+        chosen = {name: runs[name] for name in (["beside"] if beside else names or TRIALS)}
+        last = {name: chosen.pop(name) for name in with_new_pods if together and name in chosen}
         results, failures = {}, []
-        for name in ["beside"] if beside else names or TRIALS:
-            say(f"measuring: {name}")
-            try:
-                results[name] = runs[name]()
-            except BenchError as error:
-                failures.append(f"{name}: {error}")
+        measure(chosen, results, failures)
+        with all_at_once(last) as started:
+            measure(started, results, failures)
     click.echo(report(results))
     if failures:
         raise click.ClickException("; ".join(failures))
+
+
+def measure(runs, results, failures):
+    for name, run in runs.items():
+        say(f"measuring: {name}")
+        try:
+            results[name] = run()
+        except BenchError as error:
+            failures.append(f"{name}: {error}")
+
+
+@contextlib.contextmanager
+def all_at_once(runs):
+    """Starts each in a process of its own, and gives the functions that wait for their results."""
+    with ProcessPoolExecutor(len(runs) or 1, multiprocessing.get_context("spawn")) as pool:
+        yield {name: pool.submit(run).result for name, run in runs.items()}
 
 
 bench(prog_name="python -m tests.bench")

@@ -50,10 +50,13 @@ class ProcessTree:
         return seconds * 1000
 
     def cpu_ms_of_threads(self, prefixes):
-        """Of the root's living threads whose names begin so."""
-        threads = Path(f"/proc/{self.root}/task").iterdir()
-        named = [thread for thread in threads if (thread / "comm").read_text().startswith(prefixes)]
-        return sum(int((thread / "schedstat").read_text().split()[0]) for thread in named) / 1e6
+        """Of the root's threads whose names begin so, and of those that have ended, whose names are gone."""
+        others = 0
+        for thread in Path(f"/proc/{self.root}/task").iterdir():
+            with contextlib.suppress(OSError):
+                if not (thread / "comm").read_text().startswith(prefixes):
+                    others += int((thread / "schedstat").read_text().split()[0])
+        return time.clock_gettime(~self.root << 3 | 2) * 1000 - others / 1e6
 
     def written_bytes(self):
         return sum(_field("write_bytes", Path(f"/proc/{pid}/io").read_text()) for pid in self.pids())

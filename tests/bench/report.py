@@ -5,8 +5,11 @@ import platform
 import re
 from pathlib import Path
 
-CYCLE_SHARE = 1 / 5
-MEMORY_MIB = {"off": 70, "on": 95}
+CYCLE_SHARE = 0.33
+MEMORY_MIB = {"off": 67, "on": 75}
+CHURNED_MEMORY_MIB = {"off": 73, "on": 82}
+CHURNED_PODS = 11_000
+ALL_WAKEUPS = 2
 GROWTH_MIB = 2
 GROWTH_CYCLES = 10_000
 TEN_TIMES = 11
@@ -20,6 +23,8 @@ SCRAPE_MS = 1.0
 
 NODES = {
     "default": "Reference, API server on, every 10 s",
+    "tls": "The same, with TLS",
+    "tls-kept": "The same, with TLS and the connection kept",
     "reference": "Reference, API server off",
     "api": "Reference, API server on",
     "dense": "Dense, API server on",
@@ -27,6 +32,7 @@ NODES = {
 }
 CHURNS = {"off": "churn-no-api", "on": "churn"}
 _MEMORY = ("PSS alone (MiB)", "PSS here", "RSS", "Private")
+_HEAPS = ("Python (MiB)", "`malloc`, in use", "`malloc`, free", "Private", "The child's private")
 
 
 def report(results):
@@ -44,12 +50,16 @@ def report(results):
             [(c.name, c.series, c.cpu, *c.memory) for c in results.get("beside", ())],
         ),
     ]
+    if trace := results.get("heap"):
+        samples = [(f"{pods:,}", *(f"{mib:.2f}" for mib in heaps)) for pods, heaps in trace.samples.items()]
+        tables += _table(("New pods", *_HEAPS), samples), _table(("What grew most", "By"), trace.grown)
     return "\n\n".join([_machine(), *filter(None, tables)])
 
 
 def _budgets(results):
+    words = {True: "met", False: "**missed**", None: "too short to tell"}
     for what, measured, budget, met in _verdicts(results):
-        yield what, measured, budget, {True: "met", False: "**missed**", None: "too short to tell"}[met]
+        yield what, measured, budget or "none", words[met] if budget else "-"
 
 
 def _verdicts(results):
@@ -57,15 +67,16 @@ def _verdicts(results):
         if one := results.get(name):
             share = one.cycle / one.baseline
             measured = f"{one.cycle:.1f} ms, {share:.1%} of the baseline's {one.baseline:.0f} ms"
-            yield f"CPU of a cycle, {how}", measured, f"{CYCLE_SHARE:.0%}", share <= CYCLE_SHARE
+            budget = f"{CYCLE_SHARE:.0%}" if name == "default" else None
+            yield f"CPU of a cycle, {how}", measured, budget, share <= CYCLE_SHARE
     for name, state in (("reference", "off"), ("api", "on")):
         if one := results.get(name):
-            yield _memory(f"API server {state}", one.memory, state)
+            yield _memory(f"API server {state}", one.memory, MEMORY_MIB[state])
     for state, name in CHURNS.items():
         if churn := results.get(name):
-            yield _memory(
-                f"API server {state}, after {churn.warm_up + churn.pods:,} new pods", churn.memory[1], state
-            )
+            pods = churn.warm_up + churn.pods
+            when = f"API server {state}, after {pods:,} new pods"
+            yield _memory(when, churn.memory[1], CHURNED_MEMORY_MIB[state], pods >= CHURNED_PODS or None)
             yield from _growth(churn)
     if (large := results.get("ten-times")) and (usual := results.get("api")):
         times = large.cycle / usual.cycle
@@ -79,8 +90,8 @@ def _verdicts(results):
             own <= IDLE_WAKEUPS and one.idle_cpu <= IDLE_MS,
         )
         measured = f"{one.idle_wakeups:.1f} wake-ups and {one.idle_cpu:.2f} ms a second"
-        met = one.idle_wakeups <= IDLE_WAKEUPS and one.idle_cpu <= IDLE_MS
-        yield "Between cycles, with gRPC's threads", measured, "no polling", met
+        met = one.idle_wakeups < ALL_WAKEUPS and one.idle_cpu <= IDLE_MS
+        yield "Between cycles, all threads", measured, f"no polling: under {ALL_WAKEUPS} wake-ups", met
     if one := results.get("reference"):
         plain, first, later = (one.scrapes[name] for name in ("plain", "first gzip", "later gzip"))
         measured = f"{plain:.2f} ms; gzipped {first:.2f} ms, then {later:.2f} ms"
@@ -93,9 +104,9 @@ def _verdicts(results):
         yield "`otel-dra --help`", f"{took:.2f} s", f"{HELP_SECONDS} s", took <= HELP_SECONDS
 
 
-def _memory(when, memory, state):
-    used, most = memory.alone, MEMORY_MIB[state]
-    return f"Memory (PSS alone), {when}", f"{used:.1f} MiB", f"{most} MiB", used <= most
+def _memory(when, memory, most, if_within=True):
+    used = memory.alone
+    return f"Memory (PSS alone), {when}", f"{used:.1f} MiB", f"{most} MiB", used <= most and if_within
 
 
 def _growth(churn):

@@ -13,6 +13,9 @@ from collections import deque
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import grpc
+import trustme
+
 from otel_dra.simulator.node import SimulatedNode
 from otel_dra.simulator.scenario import mig_uuid
 from otel_dra.simulator.sink import Sink, decode_logs, decode_metrics
@@ -30,12 +33,22 @@ class BenchError(Exception):
 class CycleSink(Sink):
     """Counts cycles and events as they arrive, and decodes points only when asked."""
 
-    def __init__(self):
+    def __init__(self, ca=None):
+        """With a `trustme.CA`, its gRPC port speaks mutual TLS."""
         super().__init__(decode=False)
+        self._ca = ca
         self.cycles = self.starts = 0
         self.first_at = None
         self.arrived = threading.Condition()
         self._bodies = deque(maxlen=16)
+
+    def bind(self, server, http):
+        if not self._ca:
+            return super().bind(server, http)
+        own = self._ca.issue_cert("127.0.0.1")
+        pair = own.private_key_pem.bytes(), own.cert_chain_pems[0].bytes()
+        credentials = grpc.ssl_server_credentials([pair], self._ca.cert_pem.bytes(), require_client_auth=True)
+        return server.add_secure_port("127.0.0.1:0", credentials)
 
     def accept(self, signal, body):
         with self.arrived:
@@ -94,9 +107,10 @@ class Scraper:
 class Stand:
     """The node stands still during a cycle, so it takes no CPU from the agent. Use it in a `with` block."""
 
-    def __init__(self, scenario, library, *, interval, api, program=(OTEL_DRA,)):
+    def __init__(self, scenario, library, *, interval, api, tls=False, program=(OTEL_DRA,)):
         self.scenario, self.library, self.interval, self.api = scenario, library, interval, api
         self._program, self._seen = program, 0
+        self._ca = trustme.CA() if tls else None
         self._processes = scenario.processes()
         # The processes that follow one another on the first device.
         self._moving = deque((p.start, pid) for pid, p, _, _ in self._processes if p.start > 0)
@@ -104,7 +118,7 @@ class Stand:
     def __enter__(self):
         with contextlib.ExitStack() as stack:
             self.directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="bench-")))
-            self.sink = stack.enter_context(CycleSink())
+            self.sink = stack.enter_context(CycleSink(self._ca))
             self.node = stack.enter_context(SimulatedNode(self.scenario, stepped=True, api=self.api))
             if self.api:
                 self.node.api.waits_for_readers = False  # That would end the watches at each change.
@@ -149,7 +163,7 @@ class Stand:
         self._health.close()
 
     def _config(self, health):
-        exporters = {"otlp_grpc": {"endpoint": self.sink.grpc_endpoint}, "prometheus": None}
+        exporters = {"otlp_grpc": self._otlp_settings(), "prometheus": None}
         config = config_for(
             self.node,
             exporters,
@@ -163,6 +177,20 @@ class Stand:
         )
         config["receivers"]["nvml"] = {"library": str(self.library), "host_pids": "true"}
         return config
+
+    def _otlp_settings(self):
+        if not self._ca:
+            return {"endpoint": self.sink.grpc_endpoint}
+        own = self._ca.issue_cert("agent")
+        pems = {
+            "ca_file": self._ca.cert_pem,
+            "cert_file": own.cert_chain_pems[0],
+            "key_file": own.private_key_pem,
+        }
+        for name, pem in pems.items():
+            pem.write_to_path(self.directory / name)
+        files = {name: str(self.directory / name) for name in pems}
+        return {"endpoint": f"https://127.0.0.1:{self.sink.grpc_port}", "tls": files}
 
     def _stub_settings(self):
         gpus = sorted(self.scenario.gpus, key=lambda gpu: gpu.minor)

@@ -3,6 +3,7 @@
 import contextlib
 import statistics
 import subprocess
+import sys
 import time
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -19,6 +20,13 @@ WARM_UP = 3
 CHURN_INTERVAL = 0.1
 GRPC_THREADS = ("grpc", "event_engine", "lifeguard")
 SCRAPES = {"first gzip": "gzip", "later gzip": "gzip", "plain": "identity"}
+KEEPING_THE_CONNECTION = (
+    sys.executable,
+    "-Pc",
+    "from otel_dra.cli.main import main; from otel_dra.exporters.otlp.grpc import GrpcTransport; "
+    "del GrpcTransport.rest; main()",
+)
+"""`otel-dra`, but with its OTLP channel left open between cycles."""
 
 
 @dataclass
@@ -50,10 +58,10 @@ class Churn:
     open_files: tuple[int, int]
 
 
-def steady(scenario, library, *, interval, cycles, api, baseline=False):
+def steady(scenario, library, *, interval, cycles, baseline=False, **options):
     """A node on which no pod comes or goes. The baseline exports between the agent's cycles."""
     result = Steady()
-    with Stand(scenario, library, interval=interval, api=api) as stand, contextlib.ExitStack() as stack:
+    with Stand(scenario, library, interval=interval, **options) as stand, contextlib.ExitStack() as stack:
         for _ in range(WARM_UP):
             stand.advance(stand.next_cycle() * interval)
         if baseline:
@@ -102,34 +110,41 @@ def steady(scenario, library, *, interval, cycles, api, baseline=False):
 
 
 def churn(library, *, api, cycles, warm_up, progress=lambda text: None):
-    """One GPU passes to a new pod, with a new claim and a new process, as soon as the last is reported.
-
-    That is once a cycle, unless the machine is so busy that the change runs into the next cycle.
-    """
     scenario = reference_node(jobs=warm_up + cycles, every=CHURN_INTERVAL)
     with Stand(scenario, library, interval=CHURN_INTERVAL, api=api) as stand:
         tree, samples, marks = stand.tree, [], []
-        stand.advance(CHURN_INTERVAL / 2)  # So that no rounding puts two pods in one step.
-        for _ in range(WARM_UP):
-            stand.next_cycle()
-        stand.metrics.get()  # Its kept connection takes a thread and a file.
-        for number in range(1, warm_up + cycles + 1):
-            reported = stand.sink.starts
-            stand.advance(CHURN_INTERVAL)
-            stand.sink.wait_for_start(reported + 1)
-            if number % 10 == 0:
-                stand.metrics.get()
-                stand.probe()
+        for number in new_pods(stand, warm_up + cycles):
             if number in (warm_up, warm_up + cycles):
                 marks.append((stand.sink.cycles, stand.sink.starts, tree.cpu_ms()))
                 samples.append(_at_rest(stand))
             if number % 500 == 0:
                 memory, threads, files = _at_rest(stand)
                 held = f"{memory.anonymous:.1f} MiB private, {threads} threads, {files} open files"
-                progress(f"pod {number}, cycle {stand.sink.cycles}: {held}")
+                progress(
+                    f"API server {'on' if api else 'off'}, pod {number}, cycle {stand.sink.cycles}: {held}"
+                )
         check_last_job(stand, stand.sink.last_whole_cycle())
     ran, pods, cpu = (after - before for before, after in zip(*marks, strict=True))
     return Churn(ran, warm_up, pods, cpu / ran, *zip(*samples, strict=True))
+
+
+def new_pods(stand, count):
+    """One GPU passes to a new pod, with a new claim and a new process, as soon as the last is reported.
+
+    That is once a cycle, unless the machine is so busy that the change runs into the next cycle.
+    """
+    stand.advance(CHURN_INTERVAL / 2)  # So that no rounding puts two pods in one step.
+    for _ in range(WARM_UP):
+        stand.next_cycle()
+    stand.metrics.get()  # Its kept connection takes a thread and a file.
+    for number in range(1, count + 1):
+        reported = stand.sink.starts
+        stand.advance(CHURN_INTERVAL)
+        stand.sink.wait_for_start(reported + 1)
+        if number % 10 == 0:
+            stand.metrics.get()
+            stand.probe()
+        yield number
 
 
 def start_seconds(library, *, api, times):

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from otel_dra.simulator.stories import reference_node
-from tests.bench import costs, trials
+from tests.bench import costs, heap, trials
 from tests.bench.report import report
 from tests.bench.stand import BenchError, Stand
 from tests.support.agent import ROOT
@@ -32,7 +32,7 @@ def bench(*arguments):
 def test_bench_prints_each_figure_beside_its_budget():
     rows = bench("help", "start", "reference", "sizes", "churn-no-api", "--warm-up", "5", "--cycles", "20")
 
-    assert rows["Memory (PSS alone), API server off"][1] == "70 MiB"
+    assert rows["Memory (PSS alone), API server off"][1] == "67 MiB"
     assert "of the baseline's" in rows["CPU of a cycle, API server off"][0]
     assert rows["`otel-dra --help`"][2] in ("met", "**missed**")
     assert rows["Threads; open files, over those cycles"][2] != "met"
@@ -45,6 +45,28 @@ def test_the_profile_sees_every_step(tmp_path):
     steps = costs.profile(build_nvml_stub(tmp_path), interval=0.3, cycles=2)
 
     assert {name for name, spent in steps.items() if not spent} == set()
+
+
+def test_the_trials_with_new_pods_run_side_by_side():
+    rows = bench("churn-no-api", "churn", "heap", "--together", "--warm-up", "5", "--cycles", "2")
+
+    for state, budget in (("off", "73 MiB"), ("on", "82 MiB")):
+        _, most, verdict = rows[f"Memory (PSS alone), API server {state}, after 7 new pods"]
+        assert most == budget and verdict != "met"
+    assert all(float(size) > 0 for size in rows["7"])
+
+
+def test_the_heap_trace_can_name_the_lines_that_allocate(tmp_path):
+    trace = heap.trace(build_nvml_stub(tmp_path), cycles=1, warm_up=1, lines=True)
+
+    assert any(".py:" in what for what, _ in trace.grown)
+
+
+def test_the_agent_delivers_under_tls_whether_or_not_it_keeps_the_connection(tmp_path):
+    library = build_nvml_stub(tmp_path)
+    for options in ({}, {"program": trials.KEEPING_THE_CONNECTION}):
+        run = trials.steady(reference_node(), library, interval=0.3, cycles=1, api=False, tls=True, **options)
+        assert run.points > 500
 
 
 def test_a_thread_that_spins_does_not_pass_for_asleep():
