@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import random
 import re
 import time
 from collections.abc import Iterable, Mapping
@@ -11,6 +10,7 @@ from collections.abc import Iterable, Mapping
 import grpc
 from google.protobuf.message import DecodeError
 
+from otel_dra.model.backoff import back_off
 from otel_dra.model.cpulist import MAX_CPU_ID
 from otel_dra.model.errors import Problem, SourceError
 from otel_dra.node import podresources_pb2 as pb
@@ -89,16 +89,17 @@ class Kubelet:
             ]
             self._channel = grpc.insecure_channel(f"unix:{self._socket}", options)
         call: grpc.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(f"/{SERVICE}/{method}")
-        pause = 0.02
+        rejections = 0
         while True:
             try:
                 return call(b"", timeout=max(deadline - time.monotonic(), 0.01))
             except grpc.RpcError as error:
+                rejections += 1
+                pause = back_off(rejections, first=0.02, longest=0.2)
                 # All clients share one bucket, which refills in 100 ms.
                 if not _rate_limited(error) or time.monotonic() + pause >= deadline:
                     raise
-            time.sleep(pause * random.uniform(0.5, 1))
-            pause = min(pause * 2, 0.2)
+            time.sleep(pause)
 
     def _decode(self, reply: bytes) -> tuple[ListedPod, ...]:
         encoded = pb.EncodedListReply.FromString(reply).pods

@@ -16,10 +16,11 @@ from urllib.parse import urlencode
 import msgspec
 
 from otel_dra import __version__
+from otel_dra.model.backoff import back_off
 from otel_dra.model.errors import Problem, SourceError
 from otel_dra.node.api.resources import DRA_GROUP, DRA_VERSIONS, Resource
 from otel_dra.node.api.settings import in_cluster
-from otel_dra.node.api.timing import Timing, back_off
+from otel_dra.node.api.timing import Timing
 
 if TYPE_CHECKING:
     from urllib3 import BaseHTTPResponse

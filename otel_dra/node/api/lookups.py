@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from otel_dra.model.backoff import back_off
 from otel_dra.node.api.client import ApiError
 from otel_dra.node.api.objects import Metadata
-from otel_dra.node.api.timing import Timing, back_off
+from otel_dra.node.api.timing import Timing
 from otel_dra.node.api.view import Claim, Name
 
 T = TypeVar("T", Claim, Metadata)

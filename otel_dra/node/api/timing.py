@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import random
-
 from msgspec import Struct
+
+from otel_dra.model.backoff import back_off as back_off  # A released name.
 
 
 class Timing(Struct, frozen=True, kw_only=True):
@@ -29,8 +29,3 @@ class Timing(Struct, frozen=True, kw_only=True):
     """Once cycles have waited this long for the same answers, the next ones do not wait."""
     namespace_age: float = 60.0
     """A new pod has its namespace read again, if the labels are older than this."""
-
-
-def back_off(failures: int, first: float, longest: float) -> float:
-    """The pause after that many failures in a row."""
-    return min(first * 2.0 ** min(failures - 1, 20), longest) * random.uniform(0.5, 1)

@@ -11,10 +11,11 @@ from typing import Generic, Literal, TypeVar
 
 from msgspec import Raw, Struct
 
+from otel_dra.model.backoff import back_off
 from otel_dra.model.telemetry import Telemetry
 from otel_dra.node.api.client import MAX_LIST_BYTES, ApiError, Client, Unreachable, decode, refusal
 from otel_dra.node.api.resources import DRA_GROUP, Resource
-from otel_dra.node.api.timing import Timing, back_off
+from otel_dra.node.api.timing import Timing
 from otel_dra.node.api.view import Name
 
 SOURCE = "api_server"
