@@ -5,8 +5,10 @@ It follows no redirect and uses no proxy, so a token goes only to the address th
 
 from __future__ import annotations
 
+import contextlib
 import re
 import ssl
+import threading
 import time
 from collections.abc import Callable
 from urllib.parse import urlsplit
@@ -59,6 +61,7 @@ class Scraper:
         """For messages: without the query, which may hold a secret."""
         self._target = f"{path}?{parts.query}" if parts.query else path
         self._client = HttpClient(host, port or 443, tls) if secure else HttpClient(host, port or 80, None)
+        self._fetching = threading.Lock()
         self._timeout, self._max_bytes, self._accept = timeout, max_bytes, accept
         self._token, self._token_file = bearer_token, bearer_token_file
 
@@ -73,15 +76,11 @@ class Scraper:
         """The page's bytes, by the deadline or the timeout, whichever comes first. Raises SourceError."""
         deadline = min(time.monotonic() + self._timeout, deadline or float("inf"))
         try:
-            headers = self._headers()
-            reply = self._client.request(
-                self._target, headers, None, deadline=deadline, limit=self._max_bytes
-            )
-            return self._page(reply)
+            headers, limit = self._headers(), self._max_bytes
+            with self._fetching, contextlib.closing(self._client) as client:
+                return self._page(client.request(self._target, headers, None, deadline=deadline, limit=limit))
         except (*FAILURES, ValueError) as error:
             seen = _explain(error)
-        finally:
-            self._client.close()
         raise SourceError(Problem(f"cannot scrape {self.url}: {seen.detail}", seen.advice, cause=seen.cause))
 
     def _headers(self) -> dict[str, str]:

@@ -16,13 +16,12 @@ from otel_dra.cli.doctor.findings import Finding, chart_key, found, passed, skip
 from otel_dra.exporters.otlp.exporter import OtlpExporter
 from otel_dra.exporters.otlp.settings import OtlpSettings
 from otel_dra.exporters.otlp.symptoms import NOT_HTTP2
-from otel_dra.exporters.otlp.target import Protocol, Target, resolve
+from otel_dra.exporters.otlp.target import USUAL_PORTS, Protocol, Target, resolve
 from otel_dra.exporters.otlp.transport import CredentialError
 from otel_dra.model.batch import Signal
 from otel_dra.model.errors import ConfigError, Problem
 
 _SIGNALS: tuple[Signal, ...] = ("metrics", "logs")
-_USUAL_PORTS = {"grpc": 4317, "http": 4318}
 
 
 def check(exam: Examination, name: str) -> Iterator[Finding]:
@@ -139,7 +138,7 @@ def _blanks(name: str, protocol: Protocol, settings: OtlpSettings, target: Targe
         "port": target.port,
         "address": shlex.quote(target.address),
         "url": target.address + target.path.partition("?")[0] if has_own else _base(target),
-        "usual_port": _USUAL_PORTS[protocol] if target.port != _USUAL_PORTS[protocol] else "PORT",
+        "usual_port": USUAL_PORTS[protocol] if target.port != USUAL_PORTS[protocol] else "PORT",
         "other": "otlp_http" if protocol == "grpc" else "otlp_grpc",
         "signal": target.signal,
         "other_signal": "logs" if target.signal == "metrics" else "metrics",

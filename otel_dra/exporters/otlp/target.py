@@ -22,7 +22,7 @@ Warn = Callable[[str, str], None]
 DEFAULT_TIMEOUT = 10.0
 MAX_TIMEOUT = 300.0
 
-_PORTS = {"grpc": 4317, "http": 4318}
+USUAL_PORTS = {"grpc": 4317, "http": 4318}
 _HEADER_NAME = re.compile(r"[0-9a-z_.-]+")
 HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
 
@@ -103,7 +103,7 @@ def resolve(config: OtlpSettings, protocol: Protocol, signal: Signal, warn: Warn
 
     where, text = _endpoint(config, signal, env)
     if not text:
-        text = f"localhost:{_PORTS[protocol]}"
+        text = f"localhost:{USUAL_PORTS[protocol]}"
         insecure = insecure or not (ca_file or cert_file or tls.insecure is False)
     url = _parse_url(where, text)
     secure = url.scheme == "https" if url.scheme else not insecure
@@ -121,7 +121,7 @@ def resolve(config: OtlpSettings, protocol: Protocol, signal: Signal, warn: Warn
     return Target(
         signal=signal,
         host=url.hostname or "",
-        port=url.port or {"http": 80, "https": 443}.get(url.scheme, _PORTS[protocol]),
+        port=url.port or {"http": 80, "https": 443}.get(url.scheme, USUAL_PORTS[protocol]),
         path=Secret(f"{path}?{url.query}" if url.query else path),
         secure=secure,
         verify=not tls.insecure_skip_verify,
