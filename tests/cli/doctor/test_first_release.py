@@ -30,6 +30,7 @@ def test_its_messages_still_get_their_causes(node, tmp_path, monkeypatch, detail
     with Agent(parse_config(config)) as agent, contextlib.closing(ControlServer(agent)) as server:
         assert server.start()
         server.cycle_done(agent.cycle())
+        agent.flush()  # Or its exporter could print into the report.
         agent.telemetry.source("nvml", f"{detail}. {advice}")
         finding = Outcome(config, tmp_path).of("receiver nvml")
     assert (finding["cause"], finding["detail"]) == (cause, detail)

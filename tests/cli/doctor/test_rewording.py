@@ -78,6 +78,7 @@ def test_causes_come_through_a_running_agents_socket(node, tmp_path):
         with Agent(parse_config(config)) as agent, contextlib.closing(ControlServer(agent)) as server:
             assert server.start()
             server.cycle_done(agent.cycle())
+            agent.flush()  # Or its exporter could print into the report.
             attached = Outcome(config, tmp_path)
             alone = Outcome(config, tmp_path, "--set=receivers.nvml.attach=while_reading")
     assert attached.causes == {"nvml_released", "relay_unauthorized"}
