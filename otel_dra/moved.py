@@ -10,6 +10,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 MOVED: dict[str, tuple[str, ...]] = {
+    "allocation.device_ids": ("allocation.vendors.nvidia",),
+    "allocation.device_names": ("allocation.vendors.nvidia_dra",),
+    "allocation.gpu_measures": ("allocation.measures", "allocation.reserved"),
     "cli.dcgm_flags": ("cli.dcgm_exporter.flags",),
     "cli.dcgm_pipeline": ("cli.dcgm_exporter.pipeline",),
     "cli.demonstration": (),

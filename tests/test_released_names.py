@@ -18,15 +18,30 @@ RELEASED = [
 # Inner working parts that are deliberately gone, or are called differently now. An entry is a module,
 # `module:Name` or `module:Class.member`, and covers all that is in it. Give each a comment with the reason.
 GONE = [
-    # allocation, processors
-    #
-    # net, exporters, receivers, doctor
+    # The steps inside one booking, which handed each other mutable accounts. `Ledger` is the way in.
+    *(
+        f"otel_dra.allocation.{name}"
+        for name in (
+            "accounts:Phase",
+            "accounts:Account",
+            "cpu_ledger:CpuLedger",
+            "cpu_violations:Violations.advance",
+            "gpu_ledger:Meter",
+            "gpu_ledger:GpuLedger",
+            "gpu_measures:states_of",
+            "gpu_measures:book_reserved",
+            "gpu_users:Use",
+            "gpu_users:Users.end_cycle",
+            "interval:Interval",
+            "split:split_busy",
+            "split:split",
+            "waiting:new_tally",
+            "waiting:Contest",
+            "waiting:Waiting",
+        )
+    ),
     # Only its private second field differs: it counts failures, for the shared back-off.
     "otel_dra.receivers.nvml.suspects:Pause",
-    #
-    # node
-    #
-    # service, cli
 ]
 
 

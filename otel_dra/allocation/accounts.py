@@ -1,63 +1,83 @@
-"""An account: what one container has used of one device or of one claim's CPUs, from start to end."""
+"""Who pays. A holder has an account; time that is no holder's has only series."""
 
 from __future__ import annotations
 
+import functools
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from otel_dra.allocation.counters import Counters
-from otel_dra.allocation.values import Allocation, Holder
+from otel_dra.allocation.measures import Measure
+from otel_dra.allocation.values import Allocation, Holder, continues
 from otel_dra.model import keys
 from otel_dra.model.attributes import EMPTY, Attributes
-from otel_dra.model.batch import Event
-from otel_dra.model.catalog.allocation import END_EVENT, START_EVENT
-from otel_dra.model.metric import Metric
 from otel_dra.model.subjects import Device
 
 STATES = {
     state: Attributes.of({keys.STATE: state})
     for state in ("busy", "idle", "unknown", "free", "kernel", "foreign")
 }
+HOLDER_STATES = ("busy", "idle", "unknown")
+"""Those of a GPU's holder."""
 
-Key = tuple[str, ...]
-Phase = Literal["stays", "arrived", "left"]
+
+class Payer(Protocol):
+    """Whatever a part of a GPU's time can be booked to."""
+
+    @property
+    def states(self) -> tuple[str, ...]:
+        """Each of these has a series, if only at 0."""
+
+    def book(self, counters: Counters, measure: Measure, amounts: Mapping[str, float]) -> None: ...
 
 
-class Measure(NamedTuple):
-    """Something that is counted for the holder, for the bill and in the end event."""
+class Key(NamedTuple):
+    """It has no attributes in it, so that late detail does not start another account."""
 
-    name: str
-    per_holder: Metric
-    usage: Metric
+    kind: Literal["gpu", "cpu"]
+    namespace: str
+    pod: str
+    container: str
+    holds: str
+    """The device's id, or the name of the claim that has the CPUs."""
 
 
 @dataclass(eq=False, slots=True)
 class Account:
+    """What one container has used of one device or of one claim's CPUs, from start to end."""
+
     key: Key
-    attributes: Attributes
+    attributes: Attributes = EMPTY
     """Of its series: the device's, the holder's and the claim's."""
     billed: Attributes = EMPTY
+    """Of the bill's series."""
     device: Device | None = None
     allocations: tuple[Allocation, ...] = ()
-    """Empty for an account without a grant, and for what no one holds."""
-    phase: Phase = "stays"
-    """In the interval that is being booked."""
-    presence: float = 1.0
-    """The fraction of that interval for which it held, which is an estimate unless it stays."""
-    only_watched: bool = False
-    """It has left because the API server said that it holds nothing."""
+
     id: str = ""
-    """Empty until its start event, which waits while it is in doubt."""
+    """Empty until its start is announced, which waits while it is in doubt."""
     start: int = 0
+    """Like the next two, in nanoseconds since the epoch."""
+    earliest: int = 0
+    """The earliest that it can have begun."""
+    first_seen: int = 0
     adopted: bool = False
     """It was there before the agent looked."""
+    closed: bool = False
+    only_watched: bool = False
+    """It was closed because the API server said that it holds nothing."""
+
     totals: dict[str, float] = field(default_factory=dict)
     """By `<measure>.<state>`."""
     idle_for: float = 0.0
-    notes: dict[str, float] = field(default_factory=dict)
-    """Other figures that must outlive a restart."""
+    utilization: float | None = None
+    """How busy it kept its GPU in the last interval, while it was there."""
+    share: float | None = None
+    """How much of its GPU it was last known to have been granted."""
+    violation_reported: bool = False
+    """The present overlap or drift of its CPUs has had its event."""
 
     @property
     def holder(self) -> Holder:
@@ -65,63 +85,79 @@ class Account:
 
     @property
     def in_doubt(self) -> bool:
-        return bool(self.allocations) and self.allocations[0].status == "claim_unverified"
+        """Its claim may only watch the device, and the API server has not said."""
+        return self.allocations[0].status == "claim_unverified"
 
     @property
     def cpus(self) -> frozenset[int]:
         return self.allocations[0].cpus or frozenset()
 
-    def book(self, counters: Counters | None, measure: Measure, amounts: Mapping[str, float]) -> None:
-        """Adds amounts by state. Without `counters` they are only noted, to be passed on later."""
+    @property
+    def states(self) -> tuple[str, ...]:
+        return HOLDER_STATES
+
+    def book(self, counters: Counters, measure: Measure, amounts: Mapping[str, float]) -> None:
         for state, amount in amounts.items():
-            name = f"{measure.name}.{state}"
-            self.totals[name] = self.totals.get(name, 0.0) + amount
-            if counters is not None:
-                counters.add(measure.per_holder, self.attributes | STATES[state], amount)
-                counters.add(measure.usage, self.billed | STATES[state], amount)
+            self.add_to_total(measure.total(state), amount)
+        _count(counters, measure, amounts, self.attributes, self.billed)
+
+    def add_to_total(self, name: str, amount: float) -> None:
+        self.totals[name] = self.totals.get(name, 0.0) + amount
 
     def describe(self, allocations: Iterable[Allocation]) -> None:
         """Takes the attributes from these. New ones start new series; the totals go on."""
         allocations = tuple(allocations)
-        if allocations != self.allocations:
-            self.allocations, self.device = allocations, allocations[0].device
-            held = Attributes.shared_by(allocation.attributes for allocation in allocations)
-            self.attributes = self.device.attributes | held if self.device else held
-            self.billed = self.holder.billed | billed_as(self.device)
+        if allocations == self.allocations:
+            return
+        self.allocations = allocations
+        self.device = allocations[0].device
+        held = Attributes.shared_by(allocation.attributes for allocation in allocations)
+        self.attributes = self.device.attributes | held if self.device else held
+        self.billed = self.holder.billed | billed_as(self.device)
 
-    def start_event(self) -> Event:
-        self.id = str(uuid.uuid5(uuid.NAMESPACE_OID, repr((self.key, self.holder.pod_uid, self.start))))
-        return self._event(START_EVENT, self.start, "holds", {})
+    def goes_on_in(self, allocations: Iterable[Allocation]) -> bool:
+        """False where they are those of a pod or claim that was made again under the same name."""
+        return any(continues(old, new) for new in allocations for old in self.allocations)
 
-    def end_event(self, end: int, *, incomplete: bool) -> Event:
-        details = {
-            "dra.allocation.end_time": end / 1e9,
-            "dra.allocation.incomplete": incomplete,
-            **{f"dra.allocation.{name}": total for name, total in self.totals.items()},
-        }
-        return self._event(END_EVENT, end, "released", details)
+    def give_id(self) -> None:
+        """The same allocation gets the same id, should a crash have it announced again."""
+        identity = (tuple(self.key), self.holder.pod_uid, self.start)
+        self.id = str(uuid.uuid5(uuid.NAMESPACE_OID, repr(identity)))
 
-    def _event(self, name: str, time: int, verb: str, details: Mapping[str, float]) -> Event:
-        info = Attributes.shared_by(allocation.info for allocation in self.allocations)
-        what = self.device.id if self.device else f"CPUs {info.get(keys.CPUSET)}"
-        known: dict[str, str | float] = {
-            keys.ALLOCATION_ID: self.id,
-            "dra.allocation.start_time": self.start / 1e9,
-            "dra.allocation.adopted": self.adopted,
-        }
-        return Event(
-            name, time, f"{self.holder} {verb} {what}", info, self.device, details={**known, **details}
-        )
+
+class NonHolder(NamedTuple):
+    """No one, or a user of a GPU that it does not hold. Two with the same series are the same."""
+
+    attributes: Attributes
+    billed: Attributes
+    states: tuple[str, ...]
+
+    def book(self, counters: Counters, measure: Measure, amounts: Mapping[str, float]) -> None:
+        _count(counters, measure, amounts, self.attributes, self.billed)
+
+
+@functools.lru_cache(maxsize=256)
+def no_one(device: Device) -> NonHolder:
+    """The payer of a device's time that has no holder and no known user."""
+    return NonHolder(device.attributes, billed_as(device), ("busy", "free", "unknown"))
 
 
 def account_key(allocation: Allocation) -> Key | None:
-    """Attributes are left out, so that late detail does not start another account."""
+    """None for an allocation whose GPU or CPUs are unknown, or that has neither."""
     if allocation.device:
-        return ("gpu", *allocation.holder.name, allocation.device.id)
+        return Key("gpu", *allocation.holder.name, allocation.device.id)
     if allocation.cpus:
-        return ("cpu", *allocation.holder.name, allocation.claim_name)
+        return Key("cpu", *allocation.holder.name, allocation.claim_name)
     return None
 
 
 def billed_as(device: Device | None) -> Attributes:
     return Attributes.of({keys.HW_MODEL: device.model, keys.MIG_PROFILE: device.profile}) if device else EMPTY
+
+
+def _count(
+    counters: Counters, measure: Measure, amounts: Mapping[str, float], own: Attributes, billed: Attributes
+) -> None:
+    for state, amount in amounts.items():
+        counters.add(measure.per_holder, own | STATES[state], amount)
+        counters.add(measure.usage, billed | STATES[state], amount)

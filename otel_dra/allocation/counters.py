@@ -26,6 +26,7 @@ class Counter:
     resting: float = 0.0
     """Seconds since it was last added to."""
     used: bool = False
+    """It has been added to since the last report."""
 
 
 class Counters:
@@ -36,7 +37,7 @@ class Counters:
         self.now = 0
 
     def add(self, metric: Metric, attributes: Attributes, amount: float) -> None:
-        """Adds, and keeps the series alive for this cycle, even with an amount of 0."""
+        """Adds, and keeps the series alive until the next report, even with an amount of 0."""
         counter = self.series.get((metric, attributes))
         if counter is None:
             counter, ended = self._ended.pop((metric, attributes), (None, 0.0))
@@ -48,25 +49,34 @@ class Counters:
         counter.used = True
 
     def report(self, seconds: float) -> list[Point]:
-        """Closes the cycle. A new series shows 0 now and its value next time, so that no rise is missed."""
-        self._elapsed += seconds
-        resting = []
-        for key, counter in list(self.series.items()):
-            counter.resting = 0.0 if counter.used else counter.resting + seconds
-            if not counter.used and counter.reported == counter.value:
-                if key[0].name.startswith(USAGE_PREFIX) and counter.resting < USAGE_LIFETIME:
-                    resting.append(key)
-                else:
-                    self._ended[key] = self.series.pop(key), self._elapsed
-            counter.used = False
-        for key in list(self._ended)[:-MAX_RESUMABLE]:
-            del self._ended[key]
-        if len(resting) > MAX_RESTING:
-            for key in sorted(resting, key=lambda key: self.series[key].resting)[MAX_RESTING:]:
-                del self.series[key]
+        """Marks every series as sent, `seconds` after the last time.
 
+        A new series shows 0 now and its value next time, so that no rise is missed.
+        """
+        self._elapsed += seconds
+        self._end_unused(seconds)
         points = []
         for (metric, attributes), counter in self.series.items():
             counter.reported = 0.0 if counter.reported is None else counter.value
+            counter.used = False
             points.append(Point(metric, counter.reported, attributes, start=counter.start))
         return points
+
+    def _end_unused(self, seconds: float) -> None:
+        """A series ends once its last value has been sent. One of the bill's rests for a while first."""
+        resting = []
+        for key, counter in list(self.series.items()):
+            counter.resting = 0.0 if counter.used else counter.resting + seconds
+            if counter.used or counter.reported != counter.value:
+                continue
+            metric, _ = key
+            if metric.name.startswith(USAGE_PREFIX) and counter.resting < USAGE_LIFETIME:
+                resting.append(key)
+            else:
+                self._ended[key] = self.series.pop(key), self._elapsed
+        for key in list(self._ended)[:-MAX_RESUMABLE]:
+            del self._ended[key]
+        if len(resting) > MAX_RESTING:
+            resting.sort(key=lambda key: self.series[key].resting)
+            for key in resting[MAX_RESTING:]:
+                del self.series[key]

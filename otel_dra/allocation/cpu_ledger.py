@@ -1,80 +1,140 @@
-"""What holders did with their exclusive CPUs."""
+"""Books an interval of each holder's exclusive CPUs, by the rules of `cpu_split`."""
 
 from __future__ import annotations
 
-from otel_dra.allocation.accounts import Account, Measure
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+from otel_dra.allocation.accounts import Account
+from otel_dra.allocation.counters import Counters
 from otel_dra.allocation.cpu_placement import Name, Placement, place, placement_points
 from otel_dra.allocation.cpu_split import STATES, Remainder, split_time, usage_between
 from otel_dra.allocation.cpu_violations import Violations
 from otel_dra.allocation.interval import Interval
-from otel_dra.model.batch import Point
+from otel_dra.allocation.measures import CPU_TIME, Amounts
+from otel_dra.allocation.presence import Stays
+from otel_dra.allocation.statements import CpuStatement
+from otel_dra.model.batch import Event, Point
 from otel_dra.model.catalog import cpu as catalog
 from otel_dra.model.cpus import CpuReading, Topology
 
-_TIME = Measure("cpu.time", catalog.TIME, catalog.USAGE_TIME)
 _NOTHING = dict.fromkeys(STATES, 0.0)
 
 
+class CpuBooking(NamedTuple):
+    statements: list[CpuStatement]
+    gauges: list[Point]
+    violations: list[Event]
+
+
 class CpuLedger:
-    def __init__(self, idle_threshold: float = 0.05) -> None:
+    def __init__(self, counters: Counters, idle_threshold: float) -> None:
+        self._counters = counters
         self._idle_threshold = idle_threshold
         self._violations = Violations()
-        self._inputs: tuple[object, ...] = ()
+        self._placed_from: tuple[object, ...] = ()
         self._placements: dict[Name, Placement] = {}
-        self._gauges: list[Point] = []
+        self._placement_gauges: list[Point] = []
         self._reading: CpuReading | None = None
         self._remainders: dict[Name, Remainder] = {}
 
-    def advance(self, interval: Interval, reading: CpuReading | None) -> None:
-        """Books the interval. `reading` is None where the receiver failed."""
-        accounts = [account for account in interval.accounts if account.key[0] == "cpu"]
-        earlier, before, remainders = self._placements, self._reading, self._remainders
-        self._reading, self._remainders = reading, {}
-        self._place(interval, [account for account in accounts if account.phase != "left"], reading)
-        interval.gauges += self._gauges
+    def book(self, interval: Interval, stays: Stays, reading: CpuReading | None) -> CpuBooking:
+        """`reading` is None where the receiver failed."""
+        stays = {account: stay for account, stay in stays.items() if account.key.kind == "cpu"}
+        placed_before = self._placements
+        self._place(interval, [account for account in stays if not account.closed], reading)
+        used = self._usage(interval, reading)
+        measured = self._measure(interval, placed_before, reading)
+        self._reading = reading
+
+        for account, stay in stays.items():
+            held = len(account.cpus) * interval.seconds * stay.part
+            account.book(self._counters, CPU_TIME, measured.get(account) or {**_NOTHING, "unknown": held})
+
+        booking = CpuBooking([], list(self._placement_gauges), [])
+        for name, placement in self._placements.items():
+            idle_for = self._update_idleness(interval, placement, measured, used.get(name))
+            booking.gauges.extend(Point(catalog.IDLE_DURATION, s, a.attributes) for a, s in idle_for.items())
+            booking.statements.append(_statement(interval, placement, used.get(name), idle_for.values()))
         if reading and reading.effective is not None:
-            self._violations.advance(interval, self._placements)
-
-        measured: dict[Account, dict[str, float]] = {}
-        if reading and before and interval.watched and interval.seconds > 0:
-            for name, placement in self._placements.items():
-                parts = None
-                if name in earlier and _confined_throughout(earlier[name], placement):
-                    remainder = self._remainders[name] = remainders.get(name) or Remainder()
-                    parts = split_time(placement, before, reading, interval.seconds, remainder)
-                if parts:
-                    measured.update(zip(placement.accounts, parts, strict=True))
-                elif self._is_active(usage_between(placement, before, reading), placement.assigned, interval):
-                    for account in placement.accounts:  # It worked, though who knows where.
-                        account.idle_for = 0.0
-
-        for account in accounts:
-            seconds = measured.get(account)
-            if seconds is None:
-                seconds = {**_NOTHING, "unknown": len(account.cpus) * interval.seconds * account.presence}
-            else:
-                active = self._is_active(seconds["busy"], account.cpus, interval)
-                account.idle_for = 0.0 if active else account.idle_for + interval.seconds
-                interval.gauges.append(Point(catalog.IDLE_DURATION, account.idle_for, account.attributes))
-            account.book(interval.counters, _TIME, seconds)
+            booking.violations.extend(self._violations.check(interval, self._placements, stays))
+        return booking
 
     def _place(self, interval: Interval, accounts: list[Account], reading: CpuReading | None) -> None:
         topology = reading.topology if reading else Topology()
         inputs = (interval.resolution, accounts, reading and reading.effective, topology)
-        if inputs != self._inputs:
-            self._inputs = inputs
+        if inputs != self._placed_from:
+            self._placed_from = inputs
             self._placements = place(accounts, reading, interval.snapshot)
-            self._gauges = list(placement_points(self._placements, topology, interval.resolution))
+            self._placement_gauges = list(placement_points(self._placements, topology, interval.resolution))
 
-    def _is_active(self, busy: float | None, cpus: frozenset[int], interval: Interval) -> bool:
-        return busy is not None and busy >= self._idle_threshold * len(cpus) * interval.seconds
+    def _usage(self, interval: Interval, reading: CpuReading | None) -> dict[Name, float | None]:
+        """Each holder's CPU seconds, wherever it ran."""
+        before = self._reading_before(interval)
+        if not reading or not before:
+            return {}
+        return {name: usage_between(one, before, reading) for name, one in self._placements.items()}
+
+    def _measure(
+        self, interval: Interval, placed_before: Mapping[Name, Placement], reading: CpuReading | None
+    ) -> dict[Account, Amounts]:
+        """The seconds by state of the accounts whose holders kept to their CPUs throughout."""
+        before = self._reading_before(interval)
+        remainders, self._remainders = self._remainders, {}
+        measured: dict[Account, Amounts] = {}
+        if not reading or not before:
+            return measured
+        for name, placement in self._placements.items():
+            if name in placed_before and _confined_throughout(placed_before[name], placement):
+                remainder = self._remainders[name] = remainders.get(name) or Remainder()
+                if parts := split_time(placement, before, reading, interval.seconds, remainder):
+                    measured.update(zip(placement.accounts, parts, strict=True))
+        return measured
+
+    def _reading_before(self, interval: Interval) -> CpuReading | None:
+        return self._reading if interval.watched and interval.seconds > 0 else None
+
+    def _update_idleness(
+        self,
+        interval: Interval,
+        placement: Placement,
+        measured: Mapping[Account, Amounts],
+        used: float | None,
+    ) -> dict[Account, float]:
+        """Returns how long each account has been idle, where that is known."""
+        idle_for = {}
+        for account in placement.accounts:
+            if account in measured:
+                active = self._is_active(measured[account]["busy"], account.cpus, interval)
+                idle_for[account] = account.idle_for = 0.0 if active else account.idle_for + interval.seconds
+            elif used is not None and self._is_active(used, placement.assigned, interval):
+                account.idle_for = 0.0  # It worked, though who knows where.
+        return idle_for
+
+    def _is_active(self, busy: float, cpus: frozenset[int], interval: Interval) -> bool:
+        return busy >= self._idle_threshold * len(cpus) * interval.seconds
 
 
 def _confined_throughout(before: Placement, now: Placement) -> bool:
     """As far as both ends show. After a restart, the last of the old container's usage is lost."""
-    return (
-        before.confined
-        and now.confined
-        and (before.containers, before.assigned, before.accounts)
-        == (now.containers, now.assigned, now.accounts)
+    if not before.confined or not now.confined:
+        return False
+    return (before.containers, before.assigned, before.accounts) == (
+        now.containers,
+        now.assigned,
+        now.accounts,
+    )
+
+
+def _statement(
+    interval: Interval, placement: Placement, used: float | None, idle_for: Collection[float]
+) -> CpuStatement:
+    return CpuStatement(
+        holder=placement.holder,
+        allocations=tuple(account.allocations[0] for account in placement.accounts),
+        assigned=placement.assigned,
+        drift=placement.drift if placement.containers else frozenset(),
+        intruders=placement.intruders,
+        utilization=None if used is None else used / (interval.seconds * len(placement.assigned)),
+        idle_for=min(idle_for, default=None),
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from otel_dra.allocation.accounts import Account
@@ -40,6 +40,14 @@ class Placement:
     def drift(self) -> frozenset[int]:
         return self.assigned ^ self.effective
 
+    @property
+    def overlap(self) -> frozenset[int]:
+        return union(set(self.intruders.values()))
+
+
+def union(sets: Iterable[frozenset[int]]) -> frozenset[int]:
+    return frozenset[int]().union(*sets)
+
 
 def place(
     accounts: Sequence[Account], reading: CpuReading | None, snapshot: Snapshot
@@ -50,24 +58,28 @@ def place(
     effective = (reading.effective if reading else None) or {}
 
     placements = {}
-    held_by: dict[int, list[Placement]] = {}
     for name, own in by_holder.items():
-        holder = own[0].holder
-        ids = {holder.container_id}
-        if not holder.container:
-            ids = {
-                id for id, container in _of_pod(holder, snapshot) if (*name[:2], container) not in by_holder
-            }
-        running = frozenset(id for id in ids if id in effective)
-        placement = placements[name] = Placement(
-            own,
-            frozenset[int]().union(*(account.cpus for account in own)),
-            running,
-            frozenset[int]().union(*(effective[id] for id in running)),
-        )
-        for cpu in placement.assigned if running else ():
-            held_by.setdefault(cpu, []).append(placement)
+        running = frozenset(id for id in _containers(own[0].holder, by_holder, snapshot) if id in effective)
+        assigned = union(account.cpus for account in own)
+        placements[name] = Placement(own, assigned, running, union(effective[id] for id in running))
+    _find_intruders([placement for placement in placements.values() if placement.containers], effective)
+    return placements
 
+
+def _containers(holder: Holder, holders: Collection[Name], snapshot: Snapshot) -> set[str]:
+    """By id. A pod's own CPUs are for those of its containers that have none of their own."""
+    if holder.container:
+        return {holder.container_id}
+    return {id for id, container in _of_pod(holder, snapshot) if (*holder.pod_name, container) not in holders}
+
+
+def _find_intruders(placements: Iterable[Placement], effective: Mapping[str, frozenset[int]]) -> None:
+    """Fills in each placement's."""
+    held_by: dict[int, list[Placement]] = {}
+    for placement in placements:
+        for cpu in placement.assigned:
+            held_by.setdefault(cpu, []).append(placement)
+    # Most containers have the same set, the shared pool.
     alike: dict[frozenset[int], list[str]] = {}
     for id, cpus in effective.items():
         alike.setdefault(cpus, []).append(id)
@@ -75,7 +87,6 @@ def place(
         for placement in {placement for cpu in cpus for placement in held_by.get(cpu, ())}:
             others = (id for id in containers if id not in placement.containers)
             placement.intruders.update(dict.fromkeys(others, cpus & placement.assigned))
-    return placements
 
 
 def placement_points(
@@ -85,25 +96,35 @@ def placement_points(
     for name, placement in placements.items():
         for cpu in placement.assigned & topology.core.keys():
             on_core.setdefault(topology.core[cpu], set()).add(name)
+    shared_cores = {core for core, holders in on_core.items() if len(holders) > 1}
     gpu_nodes = _gpu_nodes(placements, resolution)
 
     for name, placement in placements.items():
-        overlap = frozenset[int]().union(*set(placement.intruders.values()))
-        # These belong to no claim. They go to the first, so that a sum over the container is right.
-        outside = placement.effective - placement.assigned
-        near = gpu_nodes.get(name, {None})
         for account in placement.accounts:
-            cpus, attributes = account.cpus, account.attributes
-            yield Point(catalog.ASSIGNED, len(cpus), attributes)
+            yield Point(catalog.ASSIGNED, len(account.cpus), account.attributes)
             if placement.containers:
-                yield Point(catalog.OVERLAP, len(cpus & overlap), attributes)
-                yield Point(catalog.DRIFT, len(cpus - placement.effective) + len(outside), attributes)
-                outside = frozenset()
-            if cores := [topology.core[cpu] for cpu in cpus if cpu in topology.core]:
-                yield Point(catalog.SHARED_CORES, sum(len(on_core[core]) > 1 for core in cores), attributes)
-            nodes = [topology.numa_node[cpu] for cpu in cpus if cpu in topology.numa_node]
-            if nodes and None not in near:
-                yield Point(catalog.REMOTE, sum(node not in near for node in nodes), attributes)
+                yield from _isolation_points(account, placement)
+            yield from _locality_points(account, topology, shared_cores, gpu_nodes.get(name, {None}))
+
+
+def _isolation_points(account: Account, placement: Placement) -> Iterator[Point]:
+    drift = len(account.cpus - placement.effective)
+    # CPUs that belong to no claim go to the first, so that a sum over the container is right.
+    if account is placement.accounts[0]:
+        drift += len(placement.effective - placement.assigned)
+    yield Point(catalog.OVERLAP, len(account.cpus & placement.overlap), account.attributes)
+    yield Point(catalog.DRIFT, drift, account.attributes)
+
+
+def _locality_points(
+    account: Account, topology: Topology, shared_cores: set[int], gpu_nodes: set[int | None]
+) -> Iterator[Point]:
+    cores = [topology.core[cpu] for cpu in account.cpus if cpu in topology.core]
+    if cores:
+        yield Point(catalog.SHARED_CORES, sum(core in shared_cores for core in cores), account.attributes)
+    nodes = [topology.numa_node[cpu] for cpu in account.cpus if cpu in topology.numa_node]
+    if nodes and None not in gpu_nodes:
+        yield Point(catalog.REMOTE, sum(node not in gpu_nodes for node in nodes), account.attributes)
 
 
 def _gpu_nodes(placements: Mapping[Name, Placement], resolution: Resolution) -> dict[Name, set[int | None]]:
@@ -112,15 +133,15 @@ def _gpu_nodes(placements: Mapping[Name, Placement], resolution: Resolution) -> 
     for allocation in resolution.allocations:
         if allocation.kind == "gpu" and allocation.granted:
             name = allocation.holder.name
-            # A container with no CPUs of its own runs on its pod's.
-            name = name if name in placements else (name[0], name[1], "")
+            if name not in placements:  # A container with no CPUs of its own runs on its pod's.
+                name = (*allocation.holder.pod_name, "")
             nodes.setdefault(name, set()).add(allocation.device.numa_node if allocation.device else None)
     return nodes
 
 
 def _of_pod(holder: Holder, snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     """The ids and names of a pod's containers."""
-    name = (holder.namespace, holder.pod)
+    name = holder.pod_name
     for id, link in snapshot.containers.by_id.items():
         if (link.namespace, link.pod) == name and same_uid(link.pod_uid, holder.pod_uid):
             yield id, link.name

@@ -1,4 +1,12 @@
-"""How one interval of a holder's CPUs is split into states, so that the parts add up to the whole."""
+"""How one interval of a holder's CPUs is split into states, so that the parts add up to the whole.
+
+Each state takes what it can of the seconds that those before it have left:
+
+1. `busy` is the usage of the holder's cgroup.
+2. `kernel` is interrupts and steal.
+3. `foreign` is other tasks' time, once there is more of it than the readings can be off by.
+4. `idle` is the rest. A CPU that is offline has no readings, and its seconds are `unknown`.
+"""
 
 from __future__ import annotations
 
@@ -24,61 +32,101 @@ class Remainder:
     foreign: float = 0.0
     """Task time on the CPUs that the holder's usage does not explain. Below 0, the usage is ahead."""
     skew: float = 0.0
+    """The longest that the two have been read apart."""
+
+    def take_busy(
+        self, used: float, ran: Sequence[float], room: Sequence[float], tolerance: float
+    ) -> list[float]:
+        """Spreads the usage by where tasks ran, and keeps what has no room for the next interval."""
+        due = used + self.busy
+        busy = _spread(due, ran, room)
+        self.busy = min(due - sum(busy), tolerance)
+        return busy
+
+    def take_foreign(
+        self, unexplained: float, ran: Sequence[float], room: Sequence[float], tolerance: float
+    ) -> list[float]:
+        """Adds up unexplained task time, and spreads it once it is over the tolerance."""
+        self.foreign = max(self.foreign + unexplained, min(unexplained, 0) - tolerance)
+        if self.foreign <= tolerance:
+            return [0.0] * len(room)
+        foreign = _spread(self.foreign, ran, room)
+        self.foreign = min(self.foreign - sum(foreign), tolerance)
+        return foreign
 
 
 def usage_between(placement: Placement, before: CpuReading, now: CpuReading) -> float | None:
-    if not placement.containers or not all(
-        id in before.usage and id in now.usage for id in placement.containers
-    ):
-        return None
-    used = [now.usage[id] - before.usage[id] for id in placement.containers]
-    return sum(used) if min(used) >= 0 else None
+    """The CPU seconds of the holder's containers. None unless each has two readings that do not fall."""
+    used = []
+    for id in placement.containers:
+        if id not in before.usage or id not in now.usage or now.usage[id] < before.usage[id]:
+            return None
+        used.append(now.usage[id] - before.usage[id])
+    return sum(used) if used else None
 
 
 def split_time(
     placement: Placement, before: CpuReading, now: CpuReading, seconds: float, remainder: Remainder
 ) -> list[dict[str, float]] | None:
-    """Each account's seconds by state, for a holder that was confined throughout. None with no reading."""
+    """Each account's seconds by state, for a holder that was confined throughout. None with no reading.
+
+    It settles with the holder's `remainder`. Each list here has an item for each account.
+    """
     used = usage_between(placement, before, now)
     spent = _spent(placement.assigned, before.times, now.times)
     if used is None or not placement.effective <= spent.keys():
         return None
-    # A CPU that is offline has no times, and its seconds are unknown.
-    cpus = [account.cpus & spent.keys() for account in placement.accounts]
-    room = [len(own) * seconds for own in cpus]
-    tasks = [sum(spent[cpu].tasks for cpu in own) for own in cpus]
-
     remainder.skew = max(remainder.skew, before.skew, now.skew)
-    tolerance = len(spent) * (ROUNDING + remainder.skew)
-    tolerance += len(now.topology.tickless.intersection(spent)) * TICKLESS_LAG
+    tickless = now.topology.tickless.intersection(spent)
+    tolerance = len(spent) * (ROUNDING + remainder.skew) + len(tickless) * TICKLESS_LAG
 
-    # A cgroup has one figure for all of its claims. It is spread by where tasks were seen to run.
-    allowed = [own & placement.effective for own in cpus]
-    ran = [sum(spent[cpu].tasks for cpu in own) for own in allowed]
-    if placement.intruders:  # What it did not run itself most likely ran where another container may.
-        overlap = frozenset[int]().union(*set(placement.intruders.values()))
-        exposed = [sum(spent[cpu].tasks for cpu in own & overlap) for own in allowed]
-        ran = _less(ran, _spread(max(sum(ran) - used, 0.0), exposed, exposed))
-    busy = _spread(used + remainder.busy, ran, [len(own) * seconds for own in allowed])
-    remainder.busy = min(used + remainder.busy - sum(busy), tolerance)
+    online = [account.cpus & spent.keys() for account in placement.accounts]
+    allowed = [cpus & placement.effective for cpus in online]
+    room = _seconds_of(online, seconds)
+    unknown = _less(_seconds_of([account.cpus for account in placement.accounts], seconds), room)
+
+    ran = _where_it_ran(placement, allowed, spent, used)
+    busy = remainder.take_busy(used, ran, _seconds_of(allowed, seconds), tolerance)
     room = _less(room, busy)
+
     # On most kernels a task's usage includes the interrupts that it suffered, so those are busy time.
-    kernel = [min(sum(spent[cpu].kernel for cpu in own), left) for own, left in zip(cpus, room, strict=True)]
+    kernel = list(map(min, _kernel_time(online, spent), room))
     room = _less(room, kernel)
 
     # Task time is sampled at each tick, and so is noisy. Idle time is exact, but leaves out the cost of
     # waking up. Only what both of them show counts.
+    tasks = _task_time(online, spent)
     not_idle = sum(seconds - times.idle - times.kernel for times in spent.values())
-    unexplained = min(sum(tasks), not_idle) - used
-    remainder.foreign = max(remainder.foreign + unexplained, min(unexplained, 0) - tolerance)
-    foreign = [0.0] * len(cpus)
-    if remainder.foreign > tolerance:
-        foreign = _spread(remainder.foreign, _less(tasks, busy), room)
-        remainder.foreign = min(remainder.foreign - sum(foreign), tolerance)
+    foreign = remainder.take_foreign(min(sum(tasks), not_idle) - used, _less(tasks, busy), room, tolerance)
+    idle = _less(room, foreign)
 
-    unknown = [(len(a.cpus) - len(own)) * seconds for a, own in zip(placement.accounts, cpus, strict=True)]
-    columns = zip(busy, _less(room, foreign), kernel, foreign, unknown, strict=True)
-    return [dict(zip(STATES, parts, strict=True)) for parts in columns]
+    accounts = zip(busy, idle, kernel, foreign, unknown, strict=True)
+    return [dict(zip(STATES, parts, strict=True)) for parts in accounts]
+
+
+def _where_it_ran(
+    placement: Placement, allowed: Sequence[frozenset[int]], spent: Mapping[int, CpuTimes], used: float
+) -> list[float]:
+    """A cgroup has one figure for all of its claims, so this goes by where any task was seen to run."""
+    ran = _task_time(allowed, spent)
+    if not placement.intruders:
+        return ran
+    # What it did not run itself most likely ran where another container may.
+    overlap = placement.overlap
+    exposed = _task_time([cpus & overlap for cpus in allowed], spent)
+    return _less(ran, _spread(max(sum(ran) - used, 0.0), exposed, exposed))
+
+
+def _seconds_of(sets: Sequence[frozenset[int]], seconds: float) -> list[float]:
+    return [len(cpus) * seconds for cpus in sets]
+
+
+def _task_time(sets: Sequence[frozenset[int]], spent: Mapping[int, CpuTimes]) -> list[float]:
+    return [sum(spent[cpu].tasks for cpu in cpus) for cpus in sets]
+
+
+def _kernel_time(sets: Sequence[frozenset[int]], spent: Mapping[int, CpuTimes]) -> list[float]:
+    return [sum(spent[cpu].kernel for cpu in cpus) for cpus in sets]
 
 
 def _spent(

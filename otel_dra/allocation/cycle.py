@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from otel_dra.allocation.inventory import Inventory
 from otel_dra.allocation.resolve import Resolution
+from otel_dra.allocation.statements import CpuStatement, GpuStatement, Record
 from otel_dra.allocation.values import Allocation
 from otel_dra.model.batch import Event, Point
 from otel_dra.model.readings import GpuReading, Readings
@@ -30,3 +32,22 @@ class Cycle(Struct, frozen=True, kw_only=True):
     """The ledger's events."""
     held_then: Mapping[tuple[str, int], Sequence[Allocation]]
     """By device id and time, for each receiver's event and each point with `held_at`."""
+    gpu_accounts: Sequence[GpuStatement] = ()
+    """Each device's holders that are not in doubt, and its other users."""
+    cpu_accounts: Sequence[CpuStatement] = ()
+    records: Sequence[Record] = ()
+    """The allocations that began or ended since the last cycle, oldest first."""
+
+    def after(self, earlier: Cycle) -> Cycle:
+        """This one, with all that happened in an earlier one that was not reported."""
+        readings = dict(self.readings)
+        for receiver, before in earlier.readings.items():
+            now = readings.get(receiver, Readings())
+            readings[receiver] = replace(now, events=[*before.events, *now.events])
+        return replace(
+            self,
+            readings=readings,
+            events=[*earlier.events, *self.events],
+            held_then={**earlier.held_then, **self.held_then},
+            records=[*earlier.records, *self.records],
+        )

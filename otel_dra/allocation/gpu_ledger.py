@@ -1,250 +1,187 @@
-"""What holders did with their GPUs: time by state, energy, utilisation, memory and idleness."""
+"""Books an interval of each GPU: its time by the rules of `split`, and then its energy."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from otel_dra.allocation.accounts import Account, billed_as
-from otel_dra.allocation.device_names import parse_mig_name
-from otel_dra.allocation.gpu_measures import ENERGY, TIME, book_reserved, states_of
-from otel_dra.allocation.gpu_users import Use, Users
+from otel_dra.allocation import presence
+from otel_dra.allocation.accounts import Account, Payer, no_one
+from otel_dra.allocation.counters import Counters
+from otel_dra.allocation.energy import MAX_WATTS as MAX_WATTS
+from otel_dra.allocation.energy import Meter
+from otel_dra.allocation.gpu_activity import Activity
+from otel_dra.allocation.gpu_users import Users
 from otel_dra.allocation.interval import Interval
 from otel_dra.allocation.inventory import Inventory
-from otel_dra.allocation.split import Parts, split, split_busy
-from otel_dra.allocation.waiting import Contest, Waiting
+from otel_dra.allocation.measures import ENERGY, TIME, Amounts
+from otel_dra.allocation.presence import Stay, Stays
+from otel_dra.allocation.reserved import book_reserved
+from otel_dra.allocation.split import Parts, split, split_busy, split_downtime
+from otel_dra.allocation.statements import GpuStatement
+from otel_dra.allocation.vendors import Vendors
+from otel_dra.allocation.waiting import Waiting
 from otel_dra.model.batch import Point
-from otel_dra.model.catalog import allocation as catalog
 from otel_dra.model.readings import GpuReading
 from otel_dra.model.subjects import Device
 
-MAX_WATTS = 10_000
-"""A rise in a board's energy that would need more than this is no reading."""
+USUAL_SLICES = 7
+"""Of a board that does not say how many compute slices it has."""
 
-Amounts = dict[Account, dict[str, float]]
+
+class Portion(NamedTuple):
+    """What one device was of its board in an interval. A board's portions add up to the whole."""
+
+    device: Device
+    holders: Stays
+    lifetime: float
+    """The fraction of the interval for which it was there."""
+    size: float
+    """The fraction of the board."""
 
 
 @dataclass
-class Meter:
-    """A board's energy counter, and the seconds booked since it was last read."""
+class GpuBooking:
+    stays: dict[Account, Stay] = field(default_factory=dict)
+    """As they were booked."""
+    statements: list[GpuStatement] = field(default_factory=list)
 
-    joules: float
-    seconds: float = 0.0
-    owed: dict[tuple[Account, str], float] = field(default_factory=dict)
+    def gauges(self) -> list[Point]:
+        return [point for statement in self.statements for point in statement.points()]
 
 
 class GpuLedger:
-    def __init__(self, idle_threshold: float) -> None:
+    def __init__(self, counters: Counters, vendors: Vendors, idle_threshold: float) -> None:
+        self._counters = counters
+        self._vendors = vendors
         self._idle_threshold = idle_threshold
         self._users = Users()
-        self._unheld: dict[str, Account] = {}
-        self._last: dict[str, Device] = {}
+        self._devices_before: dict[str, Device] = {}
         self._kubelet_has_answered = False
         self.waiting = Waiting()
         self.meters: dict[str, Meter] = {}
 
-    def advance(self, interval: Interval, inventory: Inventory, readings: Mapping[str, GpuReading]) -> None:
+    def book(
+        self, interval: Interval, stays: Stays, inventory: Inventory, readings: Mapping[str, GpuReading]
+    ) -> GpuBooking:
         self._kubelet_has_answered |= interval.snapshot.kubelet is not None
-        holders: dict[str, list[Account]] = {}
-        present = dict(inventory.by_id)
-        for account in interval.accounts:
+        holders: dict[str, dict[Account, Stay]] = {}
+        devices = dict(inventory.by_id)
+        for account, stay in stays.items():
             if account.device and not account.only_watched:
-                holders.setdefault(account.device.id, []).append(account)
-                if not account.device.parent:  # A board that NVML no longer lists is still held.
-                    present.setdefault(account.device.id, account.device)
+                holders.setdefault(account.device.id, {})[account] = stay
+                if not account.device.parent:  # A board that is no longer listed is still held.
+                    devices.setdefault(account.device.id, account.device)
 
-        boards: dict[str, list[Device]] = {}
-        for device in {**self._last, **present}.values():
-            boards.setdefault(device.board, []).append(device)
-        for board, devices in boards.items():
-            seconds: Amounts = {}
-            for device, span, weight in self._weights(interval, devices, present, holders):
-                reading = readings.get(device.id) or GpuReading(device)
-                here = holders.get(device.id, [])
-                whole = interval.seconds * span * weight
-                for (payer, state), part in self._split(interval, reading, here, span, whole).items():
-                    payer = payer or self._no_holder(device)
-                    amounts = seconds.setdefault(payer, dict.fromkeys(states_of(payer), 0.0))
-                    amounts[state] += whole * part
-            for payer, amounts in seconds.items():
-                payer.book(self.waiting.counters_for(payer, interval), TIME, amounts)
-            self._book_energy(interval, devices[0], readings.get(board), seconds)
+        came_or_went = devices.keys() ^ self._devices_before.keys() if interval.watched else set()
+        boards = _by_board({**self._devices_before, **devices}.values())
+        booking = GpuBooking()
+        for board, own in boards.items():
+            seconds: dict[Payer, Amounts] = {}
+            for portion in _portions(own, holders, came_or_went):
+                reading = readings.get(portion.device.id) or GpuReading(portion.device)
+                activity, held = self._observe(interval, portion, reading)
+                seconds |= self._book_time(interval, portion, activity, held)
+                booking.statements += activity.update(held)
+                booking.stays |= presence.in_interval(held, portion.lifetime)
+            self._book_energy(interval, board, readings.get(board), seconds)
 
-        self.waiting.release(interval, self._no_holder)
-        self._users.end_cycle(interval)
-        self._last = present
-        self._unheld = {device: account for device, account in self._unheld.items() if device in present}
+        self.waiting.release(self._counters)
+        self._users.end_interval(interval)
+        self._devices_before = devices
         self.meters = {board: meter for board, meter in self.meters.items() if board in boards}
+        return booking
 
-    def _weights(
-        self,
-        interval: Interval,
-        devices: Sequence[Device],
-        present: Mapping[str, Device],
-        holders: Mapping[str, list[Account]],
-    ) -> Iterator[tuple[Device, float, float]]:
-        """Each of a board's devices, with the part of the interval and the part of the board that it had."""
-        board = next((device for device in devices if not device.parent), None)
-        instances = [device for device in devices if device.parent]
-        spans = []
-        for device in instances:
-            # One that came or went is taken to have done so with its holder, or else in the middle.
-            edges = [account.presence for account in holders.get(device.id, ()) if account.phase != "stays"]
-            throughout = not interval.watched or (device.id in present and device.id in self._last)
-            spans.append(1.0 if throughout else max(edges, default=0.5))
-        partitioned = sum(span * device.slices for device, span in zip(instances, spans, strict=True))
-        slices = max((board.slices if board else 0) or 7, partitioned)
-        for device, span in zip(instances, spans, strict=True):
-            yield device, span, device.slices / slices
-        if board:
-            yield board, 1.0, 1 - partitioned / slices
-
-    def _split(
-        self, interval: Interval, reading: GpuReading, holders: list[Account], span: float, whole: float
-    ) -> Parts:
-        device = reading.device
-        if span < 1:  # Its holders had it for all of the time that it was there.
-            for account in holders:
-                account.presence = 1.0
-        use = self._users.sort(interval, device, reading.processes or (), holders)
-
-        used = None
-        if reading.busy is not None and interval.watched and not device.mig_mode:
-            by_process = {a: sum(p.utilization or 0 for p in ps) for a, ps in use.processes.items()}
-            unplaced = sum(process.utilization or 0 for process in use.unplaced)
-            blind = reading.processes and all(process.utilization is None for process in reading.processes)
-            if blind and len(use.processes) == 1 and not use.unplaced:
-                by_process = dict.fromkeys(use.processes, 1.0)  # MIG lists processes, but not their use.
-            used = split_busy(min(max(reading.busy, 0.0), 1.0), holders, by_process, unplaced)
-
+    def _observe(self, interval: Interval, portion: Portion, reading: GpuReading) -> tuple[Activity, Stays]:
+        """Who kept the device busy, and its holders' stays in the light of that."""
+        holders = presence.on_device(portion.holders, portion.lifetime)
+        processes = self._users.sort(interval, reading.device, reading.processes or (), holders)
+        busy = None
         if interval.watched:
-            parts = split(holders, used, "unknown" if self._may_be_held(interval, device) else "free")
-        else:
-            survivors = [account for account in holders if account.phase == "stays"]
-            parts = {(account, "unknown"): 1 / len(survivors) for account in survivors}
-        for payer in (*holders, *use.processes, None):  # Every account has its series, if only at 0.
-            parts.setdefault((payer, "busy"), 0.0)
+            # A board in MIG mode stands for its unpartitioned slices, on which nothing runs.
+            if reading.busy is not None and not reading.device.mig_mode:
+                busy = split_busy(reading.busy, processes, holders)
+            holders = presence.fit_to_work(holders, busy.of_holders(holders) if busy else None)
+        return Activity(reading, processes, busy, interval.seconds, self._idle_threshold), holders
 
-        # Busy time without an owner may be any of the holders', unless it is known to be a stranger's.
-        blurred = bool(used and used.get(None)) and (bool(use.unplaced) or None not in use.processes)
-        self._report(interval, reading, holders, use, used, blurred)
-        contest = self.waiting.contest(device, holders)
-        for account in holders:
-            held = whole * account.presence
-            if contest:
-                contest.held[account] = contest.held.get(account, 0.0) + held
-            else:
-                book_reserved(interval, account, held, interval.resolution.holding.get(device.id, []))
-            account.presence *= span
-        return _withheld(parts, contest, blurred) if contest else parts
+    def _book_time(
+        self, interval: Interval, portion: Portion, activity: Activity, holders: Stays
+    ) -> dict[Payer, Amounts]:
+        """Returns the whole-GPU seconds that it booked."""
+        whole = interval.seconds * portion.lifetime * portion.size
+        parts = self._split(interval, portion, activity, holders)
+        seconds_held = {account: whole * stay.part for account, stay in holders.items()}
+        if any(account.in_doubt for account in holders):
+            doubt = self.waiting.hold(portion.device, seconds_held)
+            unexplained = activity.busy is not None and activity.busy.may_be_a_holders
+            parts = doubt.divert(parts, no_one(portion.device) if unexplained else None)
+        else:
+            holding = interval.resolution.holding.get(portion.device.id, [])
+            for account, held in seconds_held.items():
+                book_reserved(self._counters, account, held, holding)
+
+        seconds = {payer: dict.fromkeys(payer.states, 0.0) for payer, _ in parts}
+        for (payer, state), part in parts.items():
+            seconds[payer][state] = whole * part
+        for payer, amounts in seconds.items():
+            payer.book(self._counters, TIME, amounts)
+        return seconds
+
+    def _split(self, interval: Interval, portion: Portion, activity: Activity, holders: Stays) -> Parts:
+        nobody = no_one(portion.device)
+        if not interval.watched:
+            parts = split_downtime(holders)
+        elif self._may_be_held(interval, activity.reading.device):
+            parts = split(holders, activity.busy, nobody, "unknown")
+        else:
+            parts = split(holders, activity.busy, nobody, "free")
+        payers: list[Payer] = [*holders, *activity.processes.users, nobody]
+        for payer in payers:  # Each has its series, if only at 0.
+            parts.setdefault((payer, "busy"), 0.0)
+        return parts
 
     def _may_be_held(self, interval: Interval, device: Device) -> bool:
-        unresolved = interval.resolution.unresolved
-        if not self._kubelet_has_answered or unresolved["unsupported_id"]:
+        """By someone whom the agent cannot name."""
+        if not self._kubelet_has_answered:
             return True
-        if not (unresolved["mig_not_found"] and (device.parent or device.mig_mode)):
-            return False
-        names = (
-            parse_mig_name(a.name) for a in interval.resolution.allocations if a.status == "mig_not_found"
-        )
-        return any(name and name.minor == device.minor for name in names)
-
-    def _report(
-        self,
-        interval: Interval,
-        reading: GpuReading,
-        holders: list[Account],
-        use: Use,
-        used: Mapping[Account | None, float] | None,
-        blurred: bool,
-    ) -> None:
-        present = [account for account in holders if account.phase != "left"]
-        others = [account for account in use.processes if account and account not in holders]
-        unowned = used.get(None, 0.0) if used else 0.0
-        for account in (*present, *others):
-            if account.in_doubt:
-                continue
-            memory = _memory(reading, use, account, sole=present == [account])
-            if memory is not None:
-                interval.gauges.append(Point(catalog.GPU_MEMORY_USAGE, memory, account.attributes))
-            if used is None:
-                account.notes.pop("utilization", None)
-                continue
-            busy = used.get(account, 0.0)
-            if account in others or not blurred:
-                interval.gauges.append(Point(catalog.GPU_UTILIZATION, busy, account.attributes))
-            if account in others:
-                continue
-            stay = account.presence or 1.0
-            account.notes["utilization"] = busy / stay
-            if busy / stay >= self._idle_threshold:
-                account.idle_for = 0.0
-            elif blurred and (busy + unowned) / stay >= self._idle_threshold:
-                account.idle_for = 0.0  # It may have worked, and no one is called idle on a guess.
-                continue
-            else:
-                account.idle_for += interval.seconds * account.presence
-            interval.gauges.append(Point(catalog.GPU_IDLE_DURATION, account.idle_for, account.attributes))
+        return self._vendors.may_be_held(device, interval.resolution.without_device)
 
     def _book_energy(
-        self, interval: Interval, device: Device, reading: GpuReading | None, seconds: Amounts
+        self, interval: Interval, board: str, reading: GpuReading | None, seconds: Mapping[Payer, Amounts]
     ) -> None:
-        joules = reading.energy if reading else None
-        meter = self.meters.get(device.board)
-        if meter is None:
-            if joules is None:
-                return
-            meter = self.meters[device.board] = Meter(joules)
-        meter.seconds += interval.seconds
-        energy: Amounts = {account: dict.fromkeys(amounts, 0.0) for account, amounts in seconds.items()}
-        # What is owed by an account that has been closed falls to no holder.
-        meter.owed = {owner: part for owner, part in meter.owed.items() if owner[0] in energy}
-        for account, amounts in seconds.items():
-            for state, part in amounts.items():
-                meter.owed[account, state] = meter.owed.get((account, state), 0.0) + part
-
-        if reading and joules is not None:
-            rise = joules - meter.joules
-            if 0 < rise <= MAX_WATTS * (meter.seconds + 1) and meter.seconds:  # A fall is a driver reload.
-                for (account, state), part in meter.owed.items():
-                    energy[account][state] += rise * part / meter.seconds
-                unowned = 1 - sum(meter.owed.values()) / meter.seconds
-                if unowned > 1e-9:
-                    energy[self._no_holder(reading.device)]["unknown"] += rise * unowned
-            self.meters[device.board] = Meter(joules)
-        for account, amounts in energy.items():
-            account.book(self.waiting.counters_for(account, interval), ENERGY, amounts)
-
-    def _no_holder(self, device: Device) -> Account:
-        account = self._unheld.get(device.id)
-        if account is None or account.attributes is not device.attributes:
-            account = Account(("unheld", device.id), device.attributes, billed_as(device), device)
-            self._unheld[device.id] = account
-        return account
+        if board not in self.meters and reading and reading.energy is not None:
+            self.meters[board] = Meter(reading.energy)
+        if meter := self.meters.get(board):
+            meter.add_time(interval.seconds, seconds)
+            for payer, joules in meter.read(reading).items():
+                payer.book(self._counters, ENERGY, joules)
 
 
-def _withheld(parts: Parts, contest: Contest, blurred: bool) -> Parts:
-    """The same parts, with those that depend on the verdict going to the contest's tallies."""
-    withheld: Parts = {}
-    for (payer, state), part in parts.items():
-        if payer is not None:
-            withheld[contest.doubted.get(payer, payer), state] = part
-        else:
-            withheld[contest.unplaced if blurred and state == "busy" else None, state] = part
-    for account in contest.doubted:
-        if account.id:  # Its series stay, and do not begin again when the doubt is over.
-            withheld[account, "busy"] = 0.0
-    withheld.setdefault((None, "busy"), 0.0)
-    return withheld
+def _by_board(devices: Iterable[Device]) -> dict[str, list[Device]]:
+    boards: dict[str, list[Device]] = {}
+    for device in devices:
+        boards.setdefault(device.board, []).append(device)
+    return boards
 
 
-def _memory(reading: GpuReading, use: Use, account: Account, *, sole: bool) -> int | None:
-    if reading.processes is None:
-        return reading.memory_used if sole else None
-    processes = [*use.processes.get(account, ()), *(use.unplaced if sole else ())]
-    if not processes and account.allocations and any(process.memory != 0 for process in use.unplaced):
-        return None
-    sizes = [process.memory for process in processes if process.memory is not None]
-    if len(sizes) == len(processes):
-        return sum(sizes)
-    return reading.memory_used if sole and len(processes) == len(reading.processes) else None
+def _portions(
+    devices: Sequence[Device], holders: Mapping[str, Stays], came_or_went: Set[str]
+) -> list[Portion]:
+    """A MIG instance weighs its compute slices while it is there, and the board has what is left."""
+    board = next((device for device in devices if not device.parent), None)
+    lifetimes: dict[Device, float] = {}
+    for instance in (device for device in devices if device.parent):
+        lifetimes[instance] = 1.0
+        if instance.id in came_or_went:
+            lifetimes[instance] = presence.instance_lifetime(holders.get(instance.id, {}).values())
+
+    partitioned = sum(lifetime * instance.slices for instance, lifetime in lifetimes.items())
+    slices = max(board.slices if board and board.slices else USUAL_SLICES, partitioned)
+    portions = [
+        Portion(instance, holders.get(instance.id, {}), lifetime, instance.slices / slices)
+        for instance, lifetime in lifetimes.items()
+    ]
+    if board:
+        portions.append(Portion(board, holders.get(board.id, {}), 1.0, 1 - partitioned / slices))
+    return portions

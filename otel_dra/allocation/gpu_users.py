@@ -1,11 +1,12 @@
-"""Whose account a GPU process belongs to."""
+"""Whose each process on a GPU is."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from otel_dra.allocation.accounts import Account, billed_as
+from otel_dra.allocation.accounts import Account, NonHolder, Payer, billed_as
 from otel_dra.allocation.holders import add_detail
 from otel_dra.allocation.interval import Interval
 from otel_dra.allocation.values import UNRESOLVED, Holder, same_uid
@@ -17,57 +18,89 @@ from otel_dra.model.subjects import Device
 _NO_GRANT = Attributes.of({keys.SOURCE: "none"})
 
 
-class Use(NamedTuple):
-    """A device's processes, by account. None stands for containers that are no holder and have no name."""
+class User(NamedTuple):
+    """A container, or the host, that has a process on a device that it is not known to hold."""
 
-    processes: dict[Account | None, list[Process]]
-    unplaced: list[Process]
-    """These may be anyone's, and so a sole holder's."""
-
-
-class _User(NamedTuple):
-    holder: Holder | None
+    container: Holder | None
     """None for the host."""
-    ungranted: bool
-    account: Account
+    has_no_grant: bool
+    """That is certain. Otherwise it may have a grant that the agent cannot see."""
+    payer: NonHolder
+
+
+@dataclass
+class Processes:
+    """One device's processes, by whose they are."""
+
+    of_payers: dict[Payer, list[Process]] = field(default_factory=dict)
+    """Of holders and of `users`."""
+    of_strangers: list[Process] = field(default_factory=list)
+    """Of containers that have no name, and are certainly no holder."""
+    unplaced: list[Process] = field(default_factory=list)
+    """These may be anyone's, and so a sole holder's."""
+    users: dict[NonHolder, User] = field(default_factory=dict)
+
+    def have_one_owner_and_no_utilization(self) -> bool:
+        """As on a MIG instance, which lists its processes but not their use."""
+        groups = [group for group in (*self.of_payers.values(), self.of_strangers) if group]
+        if len(groups) != 1 or self.unplaced:
+            return False
+        return all(process.utilization is None for process in groups[0])
 
 
 class Users:
     """Remembers each user that is no holder for as long as it has a process on the device."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, str], _User] = {}
-        self._seen: dict[tuple[str, str], _User] = {}
-        self._were_nameless: set[str] = set()
-        self._nameless: set[str] = set()
-        self._api: object = None
+        self._before: dict[tuple[str, str], User] = {}
+        """By device id and container id, in the last interval; `_now` is for this one."""
+        self._now: dict[tuple[str, str], User] = {}
+        self._outside_pods_before: set[str] = set()
+        self._outside_pods_now: set[str] = set()
+        self._api_before: object = None
 
-    def end_cycle(self, interval: Interval) -> None:
-        self._known, self._seen, self._api = self._seen, {}, interval.snapshot.api
-        self._were_nameless, self._nameless = self._nameless, set()
+    def end_interval(self, interval: Interval) -> None:
+        self._before, self._now = self._now, {}
+        self._outside_pods_before, self._outside_pods_now = self._outside_pods_now, set()
+        self._api_before = interval.snapshot.api
 
     def sort(
-        self, interval: Interval, device: Device, processes: Sequence[Process], holders: Sequence[Account]
-    ) -> Use:
-        use = Use({}, [])
-        by_id = {account.holder.container_id: account for account in holders}
+        self, interval: Interval, device: Device, processes: Sequence[Process], holders: Collection[Account]
+    ) -> Processes:
+        found = Processes()
+        holders_have_ids = bool(holders) and all(account.holder.container_id for account in holders)
         for process in processes:
-            container_id = process.container_id
-            account = by_id.get(container_id) if container_id else None
-            if account is None and container_id and (user := self._name(interval, device, container_id)):
-                account = _of_holder(user, holders) or self._account(interval, device, container_id, user)
-            elif account is None and (process.on_host or self._is_outside_pods(interval, container_id)):
-                account = self._account(interval, device, "", None)
-            if account or (container_id and by_id and "" not in by_id):
-                use.processes.setdefault(account, []).append(process)
+            owner = self._owner(interval, device, process, holders)
+            if isinstance(owner, User):
+                found.users[owner.payer] = owner
+                found.of_payers.setdefault(owner.payer, []).append(process)
+            elif owner:
+                found.of_payers.setdefault(owner, []).append(process)
+            elif process.container_id and holders_have_ids:
+                found.of_strangers.append(process)
             else:
-                use.unplaced.append(process)
-        return use
+                found.unplaced.append(process)
+        return found
+
+    def _owner(
+        self, interval: Interval, device: Device, process: Process, holders: Collection[Account]
+    ) -> Account | User | None:
+        container_id = process.container_id
+        if container_id:
+            if account := _holder_with_id(container_id, holders):
+                return account
+            if container := self._name(interval, device, container_id):
+                # A holder that has been restarted has another id, and the same name.
+                account = _holder_named(container, holders)
+                return account or self._user(interval, device, container_id, container)
+        if process.on_host or self._is_outside_pods(interval, container_id):
+            return self._user(interval, device, "", None)
+        return None
 
     def _name(self, interval: Interval, device: Device, container_id: str) -> Holder | None:
-        known = self._known.get((device.id, container_id))
-        old = known.holder if known else None
-        if old and interval.snapshot.api is self._api:
+        known = self._before.get((device.id, container_id))
+        old = known.container if known else None
+        if old and interval.snapshot.api is self._api_before:
             return old
         new = interval.directory.user(container_id, interval.snapshot)
         return add_detail(old, new) if old and new else old or new
@@ -77,49 +110,53 @@ class Users:
         cgroups = interval.snapshot.containers.cgroups
         if not container_id or cgroups is None or container_id in cgroups:
             return False
-        self._nameless.add(container_id)
-        return container_id in self._were_nameless
+        self._outside_pods_now.add(container_id)
+        return container_id in self._outside_pods_before
 
-    def _account(
-        self, interval: Interval, device: Device, container_id: str, holder: Holder | None
-    ) -> Account:
+    def _user(self, interval: Interval, device: Device, container_id: str, container: Holder | None) -> User:
         key = (device.id, container_id)
-        user = self._seen.get(key) or self._known.get(key)
-        ungranted = bool(user and user.ungranted) or holder is None or _has_no_grant(interval, holder)
-        if user is None or user.holder is not holder or user.ungranted != ungranted:
-            # The cgroup proves who used the device. Where a grant is possible, its source is left out.
-            attributes = device.attributes | (holder.attributes if holder else EMPTY)
-            attributes = attributes | _NO_GRANT if ungranted else attributes
-            billed = (holder.billed if holder else EMPTY) | billed_as(device)
-            # A restarted container has another id but the same series, so it must share the account.
-            accounts = (other.account for other in (*self._seen.values(), *self._known.values()))
-            same = next((account for account in accounts if account.attributes is attributes), None)
-            user = _User(holder, ungranted, same or Account(("use", *key), attributes, billed, device))
-        self._seen[key] = user
-        return user.account
+        user = self._now.get(key) or self._before.get(key)
+        was_shown = user is not None and user.has_no_grant
+        has_no_grant = was_shown or container is None or _has_no_grant(interval, container)
+        if user is None or user.container is not container or user.has_no_grant != has_no_grant:
+            user = User(container, has_no_grant, _payer(device, container, has_no_grant))
+        self._now[key] = user
+        return user
+
+
+def _payer(device: Device, container: Holder | None, has_no_grant: bool) -> NonHolder:
+    """The cgroup proves who used the device. Where a grant is possible, its source is left out."""
+    attributes = device.attributes | (container.attributes if container else EMPTY)
+    if has_no_grant:
+        attributes |= _NO_GRANT
+    billed = (container.billed if container else EMPTY) | billed_as(device)
+    return NonHolder(attributes, billed, ("busy",))
 
 
 def _has_no_grant(interval: Interval, user: Holder) -> bool:
     """Only the kubelet can show that, and only for a container that it lists, so for no init container."""
     kubelet = interval.snapshot.kubelet
-    return (
-        kubelet is not None
-        and not any(
-            a.status in UNRESOLVED and a.kind == "gpu" and a.holder.name == user.name
-            for a in interval.resolution.allocations
-        )
-        and any(
-            container.name == user.container
-            for pod in kubelet.pods
-            if (pod.namespace, pod.name) == (user.namespace, user.pod)
-            for container in pod.containers
-        )
-    )
+    if kubelet is None:
+        return False
+    for allocation in interval.resolution.allocations:
+        if (
+            allocation.holder.name == user.name
+            and allocation.kind == "gpu"
+            and allocation.status in UNRESOLVED
+        ):
+            return False
+    pods = (pod for pod in kubelet.pods if (pod.namespace, pod.name) == (user.namespace, user.pod))
+    return any(container.name == user.container for pod in pods for container in pod.containers)
 
 
-def _of_holder(user: Holder, holders: Sequence[Account]) -> Account | None:
-    """By name, for a container that has been restarted and so has another id."""
+def _holder_with_id(container_id: str, holders: Collection[Account]) -> Account | None:
+    """The newer account, where one has ended and another begun for the same container."""
+    same = [account for account in holders if account.holder.container_id == container_id]
+    return same[-1] if same else None
+
+
+def _holder_named(container: Holder, holders: Collection[Account]) -> Account | None:
     for account in holders:
-        if account.holder.name == user.name and same_uid(account.holder.pod_uid, user.pod_uid):
+        if account.holder.name == container.name and same_uid(account.holder.pod_uid, container.pod_uid):
             return account
     return None

@@ -3,71 +3,99 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from otel_dra.allocation.accounts import Account
 from otel_dra.allocation.values import Allocation
+from otel_dra.model.readings import Readings
 from otel_dra.model.subjects import Device
 
 _REMEMBERED = 128
+_SPARE_ANSWERS = 256
+"""Answers kept that no one has asked for in this cycle, as while a GPU's readings are missing."""
+_SAME_MOMENT = 10_000
+"""Nanoseconds. Stored times are rounded."""
+
+Answers = dict[tuple[str, int], Sequence[Allocation]]
+"""By device id and time."""
+
+
+class _Tenure(NamedTuple):
+    """All the time in which an account may have held its device."""
+
+    device: Device
+    allocations: tuple[Allocation, ...]
+    earliest: int
+    first_seen: int
+    seen_gone: int | None
+
+    @property
+    def started(self) -> int:
+        return self.allocations[0].holder.started
+
+    def covers(self, device: Device, moment: int) -> bool:
+        if device.id not in (self.device.id, self.device.parent):
+            return False
+        return self.earliest <= moment and (self.seen_gone is None or moment <= self.seen_gone)
+
+    def follows(self, other: _Tenure) -> bool:
+        """The device passed from the other to this one within one interval."""
+        if other is self or other.seen_gone is None or other.device != self.device:
+            return False
+        return abs(self.first_seen - other.seen_gone) <= _SAME_MOMENT
+
+    def yields_to(self, other: _Tenure, moment: int) -> bool:
+        """In a handover, the device is the successor's from when its container started."""
+        if other.follows(self):
+            return 0 < other.started <= moment
+        # Start times are known, and this successor has none yet.
+        return self.follows(other) and other.started > 0 and not self.started
 
 
 class History:
     def __init__(self) -> None:
-        self._ended: deque[_Stay] = deque(maxlen=_REMEMBERED)
+        self._ended: deque[_Tenure] = deque(maxlen=_REMEMBERED)
+        self._answers: Answers = {}
 
     def close(self, account: Account, seen_gone: int) -> None:
         if account.device and not (account.in_doubt or account.only_watched):
             # Copies have no cached attributes, which would keep every series of the holder in memory.
             copies = tuple(replace(a, holder=replace(a.holder)) for a in account.allocations)
-            self._ended.append(_stay(account, seen_gone)._replace(allocations=copies))
+            self._ended.append(
+                _Tenure(account.device, copies, account.earliest, account.first_seen, seen_gone)
+            )
 
     def holders(self, device: Device, moment: int, accounts: Iterable[Account]) -> tuple[Allocation, ...]:
         """A board's holders include those of its instances."""
-        stays = [
-            stay
-            for stay in (
-                *self._ended,
-                *(_stay(account, None) for account in accounts if account.device and not account.in_doubt),
-            )
-            if any(a.device and device.id in (a.device.id, a.device.parent) for a in stay.allocations)
-            if stay.earliest <= moment and (stay.latest is None or moment <= stay.latest)
+        present = [
+            _Tenure(account.device, account.allocations, account.earliest, account.first_seen, None)
+            for account in accounts
+            if account.device and not account.in_doubt
         ]
-        return tuple(
-            allocation
-            for stay in stays
-            if not any(_replaced(stay, by, moment) for by in stays)
-            for allocation in stay.allocations
-        )
+        possible = [tenure for tenure in (*self._ended, *present) if tenure.covers(device, moment)]
+        held = [one for one in possible if not any(one.yields_to(other, moment) for other in possible)]
+        return tuple(allocation for tenure in held for allocation in tenure.allocations)
+
+    def answer(self, readings: Iterable[Readings], accounts: Sequence[Account]) -> Answers:
+        """The holders at the time of each event, and of each point that asks for them."""
+        answers: Answers = {}
+        for device, moment in _questions(readings):
+            # Answers are kept, because a point goes on asking long after the history has forgotten.
+            known = self._answers.get((device.id, moment))
+            answers[device.id, moment] = self.holders(device, moment, accounts) if known is None else known
+        unasked = [item for item in self._answers.items() if item[0] not in answers]
+        self._answers = dict(unasked[-_SPARE_ANSWERS:]) | answers
+        return answers
 
 
-class _Stay(NamedTuple):
-    allocations: tuple[Allocation, ...]
-    earliest: int
-    latest: int | None
-    first_seen: int
-
-
-def _stay(account: Account, latest: int | None) -> _Stay:
-    earliest, first_seen = (
-        round(account.notes.get(name, 0) * 1e6) * 1000 for name in ("earliest", "first_seen")
-    )
-    return _Stay(account.allocations, earliest, latest, first_seen)
-
-
-def _replaced(stay: _Stay, by: _Stay, moment: int) -> bool:
-    """Whether the device passed between the two within an interval, and it was the other's turn."""
-    one, other = stay.allocations[0], by.allocations[0]
-    if by is stay or one.device != other.device:
-        return False
-    if _follows(by, stay):
-        return 0 < other.holder.started <= moment
-    # Start times are known, and the successor has none yet.
-    return _follows(stay, by) and other.holder.started > 0 and not one.holder.started
-
-
-def _follows(later: _Stay, earlier: _Stay) -> bool:
-    return earlier.latest is not None and abs(later.first_seen - earlier.latest) <= 10_000
+def _questions(readings: Iterable[Readings]) -> list[tuple[Device, int]]:
+    questions = []
+    for one in readings:
+        questions += [(event.subject, event.time) for event in one.events if event.subject]
+        questions += [
+            (point.subject, point.held_at) for point in one.points if point.held_at and point.subject
+        ]
+    return questions

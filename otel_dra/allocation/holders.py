@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from otel_dra.allocation.values import Holder, same_uid
-from otel_dra.node.api.view import ApiView, ContainerSpec, Name, Pod
+from otel_dra.node.api.view import ApiView, Name, Pod
 from otel_dra.node.containers import Container
 from otel_dra.node.podresources import ListedPod
 from otel_dra.node.snapshot import Snapshot
@@ -38,39 +38,46 @@ class Directory:
 
     def identify(self, pod: ListedPod) -> Identity:
         name = (pod.namespace, pod.name)
-        known = self._api.pods.get(name)
-        current = known.uid if known and self._api.pods_live else ""
         links = sorted((link for _, link in self._links.get(name, ())), key=lambda link: link.started)
         linked = [link.pod_uid for link in links if link.pod_uid]
-        if self._pod_cgroups is None:
-            alive = {current or linked[-1]} if current or linked else set()
-        else:
-            alive = {*linked, known.uid if known else ""} & self._pod_cgroups
-
-        reserved = {
-            uid
-            for container in pod.containers
-            for listed in container.claims
-            if (claim := self._api.claims.get((listed.namespace, listed.name)))
-            for uid in claim.reserved_for
-        } & {*alive, current}
-        if len(reserved) == 1:
-            uid, step = reserved.pop(), "its claim is reserved for it"
-        elif self._listings[name] > 1:
-            return Identity("", False, "the kubelet lists two pods of this name, so the UID is unknown")
-        elif len(alive) == 1:
-            uid, step = alive.pop(), "from the API server" if known else "from its containers' log links"
-        elif current:
-            uid, step = current, "from the API server"
-        elif linked and not alive:
-            uid, step = linked[-1], "from its containers' log links"
-        else:
-            return Identity("", False, "the pod's UID is not known yet")
-
+        uid, how = self._uid(pod, linked)
+        if not uid:
+            return Identity("", False, how)
         # Before 1.34 the kubelet goes on listing finished pods. They have log links but no cgroup.
         gone = self._pod_cgroups is not None and uid in linked and uid not in self._pod_cgroups
         spec = self.pod(name, uid)
-        return Identity(uid, gone or bool(spec and spec.finished), f"the pod's UID is {uid} ({step})")
+        return Identity(uid, gone or bool(spec and spec.finished), f"the pod's UID is {uid} ({how})")
+
+    def _uid(self, pod: ListedPod, linked: list[str]) -> tuple[str, str]:
+        """The UID and how it is known, or "" and why it is not. `linked` has the log links', oldest first."""
+        name = (pod.namespace, pod.name)
+        known = self._api.pods.get(name)
+        current = known.uid if known and self._api.pods_live else ""
+        alive = self._alive(known, current, linked)
+        reserved = self._reserved_for(pod) & {*alive, current}
+        if len(reserved) == 1:
+            return reserved.pop(), "its claim is reserved for it"
+        if self._listings[name] > 1:
+            return "", "the kubelet lists two pods of this name, so the UID is unknown"
+        if len(alive) == 1:
+            return alive.pop(), "from the API server" if known else "from its containers' log links"
+        if current:
+            return current, "from the API server"
+        if linked and not alive:
+            return linked[-1], "from its containers' log links"
+        return "", "the pod's UID is not known yet"
+
+    def _alive(self, known: Pod | None, current: str, linked: list[str]) -> set[str]:
+        """Those of a name's UIDs that have a cgroup. With no cgroups in sight, the newest."""
+        if self._pod_cgroups is None:
+            return {current} if current else set(linked[-1:])
+        return {*linked, known.uid if known else ""} & self._pod_cgroups
+
+    def _reserved_for(self, pod: ListedPod) -> set[str]:
+        """The UIDs of the pods for which its claims are reserved."""
+        names = ((claim.namespace, claim.name) for container in pod.containers for claim in container.claims)
+        claims = (self._api.claims.get(name) for name in names)
+        return {uid for claim in claims if claim for uid in claim.reserved_for}
 
     def pod(self, name: Name, uid: str) -> Pod | None:
         """What the API server says of it, unless that is about another pod of the same name."""
@@ -79,21 +86,19 @@ class Directory:
 
     def holder(self, name: Name, uid: str, container: str) -> Holder:
         holder = Holder(namespace=name[0], pod=name[1], container=container, pod_uid=uid)
-        runs = [run for run in self._runs(holder) if container and run[1].pod_uid in (uid, "")]
+        runs = [run for run in self._links_of(holder) if container and run[1].pod_uid in (uid, "")]
         if runs:
             container_id, link = max(runs, key=lambda run: run[1].started)
             holder = replace(holder, container_id=container_id, started=link.started)
         pod = self.pod(name, uid)
         if pod is None:
             return holder
-        spec = _spec(pod, container)
-        owners = [
-            *([pod.workload] if pod.workload else []),
-            *([("CronJob", pod.cronjob)] if pod.cronjob else []),
-        ]
+        owners = [pod.workload] if pod.workload else []
+        if pod.cronjob:
+            owners.append(("CronJob", pod.cronjob))
         return replace(
             holder,
-            container_id=holder.container_id or (spec.id if spec else ""),
+            container_id=holder.container_id or _container_id(pod, container),
             workload=owners[-1] if owners else None,
             owners=dict(owners),
             labels=pod.labels,
@@ -110,31 +115,38 @@ class Directory:
                     return self.holder(name, pod.uid, spec.name)
         return None
 
+    def name_of(self, container_id: str, snapshot: Snapshot) -> str:
+        """As `namespace/pod/container`, or else the beginning of its id."""
+        return str(self.user(container_id, snapshot) or container_id[:12])
+
     def runs(self, holder: Holder) -> bool | None:
         """Whether the container, or any of the pod's if none is named, runs. None where nothing can tell."""
         ids = [holder.container_id] if holder.container_id else []
-        ids += [container_id for container_id, _ in self._runs(holder)]
+        ids += [container_id for container_id, _ in self._links_of(holder)]
         if self._cgroups is not None and ids:
             return any(container_id in self._cgroups for container_id in ids)
         if self._api.pods_live:
-            pod = self._api.pods.get((holder.namespace, holder.pod))
-            if pod is None or not same_uid(pod.uid, holder.pod_uid):
-                return False
-            return any(spec.running for spec in pod.containers if holder.container in ("", spec.name))
-        if self._links and not self._runs(holder):
+            return self._runs_by_the_api(holder)
+        if self._links and not self._links_of(holder):
             return False  # Its links are gone, or it has never started.
         return None
 
-    def _runs(self, holder: Holder) -> list[tuple[str, Container]]:
+    def _runs_by_the_api(self, holder: Holder) -> bool:
+        pod = self._api.pods.get(holder.pod_name)
+        if pod is None or not same_uid(pod.uid, holder.pod_uid):
+            return False
+        return any(spec.running for spec in pod.containers if holder.container in ("", spec.name))
+
+    def _links_of(self, holder: Holder) -> list[tuple[str, Container]]:
         return [
             (container_id, link)
-            for container_id, link in self._links.get((holder.namespace, holder.pod), ())
+            for container_id, link in self._links.get(holder.pod_name, ())
             if holder.container in ("", link.name) and same_uid(link.pod_uid, holder.pod_uid)
         ]
 
 
-def _spec(pod: Pod, container: str) -> ContainerSpec | None:
-    return next((spec for spec in pod.containers if spec.name == container), None)
+def _container_id(pod: Pod, container: str) -> str:
+    return next((spec.id for spec in pod.containers if spec.name == container), "")
 
 
 def add_detail(old: Holder, new: Holder) -> Holder:

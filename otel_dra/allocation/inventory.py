@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
 from otel_dra.model.readings import GpuReading, Readings
 from otel_dra.model.subjects import Device
 
+_HEX = "[0-9a-fA-F]"
+PCI_ADDRESS = rf"(?<!{_HEX})(?:({_HEX}{{4,8}})[-:])?({_HEX}{{2}})[-:]({_HEX}{{2}})[-.]([0-7])"
+"""Such as `0000:3b:00.0`, or `0000-3b-00-0` where a name may have no colon."""
+
 
 class Inventory:
     def __init__(self, devices: Iterable[Device] = (), remembered: frozenset[str] = frozenset()) -> None:
         self.devices = tuple(devices)
         self.remembered = remembered
-        """The boards whose instances NVML has not listed in this cycle."""
+        """The boards whose instances have not been listed in this cycle."""
         self.by_id = {device.id: device for device in self.devices}
         self.by_minor = {d.minor: d for d in self.devices if not d.parent and d.minor is not None}
         self.instances: dict[str, list[Device]] = {}
@@ -33,11 +38,22 @@ class Inventory:
         ]
         return fits[0] if len(fits) == 1 else None
 
+    def at_pci_address(self, address: str) -> Device | None:
+        """The board at this address, however either of the two is spelt."""
+        place = pci_place(address)
+        boards = (device for device in self.devices if not device.parent)
+        return next((board for board in boards if place and pci_place(board.pci_address) == place), None)
+
+    def of_vendor(self, vendor: str) -> Inventory:
+        if all(device.vendor == vendor for device in self.devices):
+            return self
+        return Inventory((device for device in self.devices if device.vendor == vendor), self.remembered)
+
     def confirmed(self) -> Inventory:
         """Without remembered instances. A GPU instance id is used again, so one may have been replaced."""
-        return (
-            Inventory(d for d in self.devices if d.parent not in self.remembered) if self.remembered else self
-        )
+        if not self.remembered:
+            return self
+        return Inventory(device for device in self.devices if device.parent not in self.remembered)
 
     def match(self, subject: Device) -> Device | None:
         """The device that a subject means. A relay knows a MIG instance only by its place on the board."""
@@ -47,32 +63,55 @@ class Inventory:
 def take_stock(readings: Iterable[Readings], last: Inventory) -> tuple[Inventory, dict[str, GpuReading]]:
     """The devices, and their readings by id. While no receiver can list them, the last ones known stand."""
     readings = list(readings)
-    listed = [r.gpus for r in readings if r.gpus is not None]
-    gpus = {gpu.device.id: gpu for some in listed for gpu in some}
-    by_id = {key: gpu.device for key, gpu in gpus.items()} if listed else dict(last.by_id)
-    if listed:
-        remembered = frozenset(key for key, gpu in gpus.items() if not gpu.instances_listed)
-    else:
-        remembered = frozenset(board.id for board in last.by_minor.values())
-    # The receiver remembers less than the stored ledger does after a restart.
-    for board in remembered - {device.parent for device in by_id.values()}:
-        if board in last.instances:
-            by_id.update((device.id, device) for device in (last.by_id[board], *last.instances[board]))
-    devices = tuple(by_id.values())
-    inventory = (
-        last if (devices, remembered) == (last.devices, last.remembered) else Inventory(devices, remembered)
-    )
+    lists = [reading.gpus for reading in readings if reading.gpus is not None]
+    gpus = {gpu.device.id: gpu for listed in lists for gpu in listed}
+    inventory = _listed(gpus, last) if lists else _remembered(last)
+    if (inventory.devices, inventory.remembered) == (last.devices, last.remembered):
+        inventory = last
+    relayed = [gpu for reading in readings for gpu in reading.relayed_gpus]
+    if not lists:
+        inventory = _with_relayed_boards(inventory, relayed)
+    return inventory, _with_relayed_activity(gpus, inventory, relayed)
 
-    unknown: dict[str, Device] = {}
-    for relayed in (gpu for r in readings for gpu in r.relayed_gpus):
-        device = inventory.match(relayed.device)
-        if device is None and not listed and relayed.device.board not in inventory.by_id:
-            device = unknown[relayed.device.id] = relayed.device
-        if device is None:
-            continue
-        own = gpus.get(device.id)
-        if own is None:
-            gpus[device.id] = GpuReading(device, relayed.busy)
-        elif own.busy is None:
-            gpus[device.id] = replace(own, busy=relayed.busy)
-    return (Inventory((*devices, *unknown.values()), remembered) if unknown else inventory), gpus
+
+def _listed(gpus: Mapping[str, GpuReading], last: Inventory) -> Inventory:
+    devices = {key: gpu.device for key, gpu in gpus.items()}
+    silent = frozenset(key for key, gpu in gpus.items() if not gpu.instances_listed)
+    # After a restart, the receiver remembers fewer of a silent board's instances than the ledger does.
+    for board in silent - {device.parent for device in devices.values()}:
+        if board in last.instances:
+            devices[board] = last.by_id.get(board, devices[board])
+            devices |= {instance.id: instance for instance in last.instances[board]}
+    return Inventory(devices.values(), silent)
+
+
+def _remembered(last: Inventory) -> Inventory:
+    return Inventory(last.devices, frozenset(board.id for board in last.by_minor.values()))
+
+
+def _with_relayed_boards(inventory: Inventory, relayed: Iterable[GpuReading]) -> Inventory:
+    """Adds the devices of boards that only a relay knows."""
+    unknown = {
+        gpu.device.id: gpu.device
+        for gpu in relayed
+        if not inventory.match(gpu.device) and gpu.device.board not in inventory.by_id
+    }
+    return Inventory((*inventory.devices, *unknown.values()), inventory.remembered) if unknown else inventory
+
+
+def _with_relayed_activity(
+    gpus: Mapping[str, GpuReading], inventory: Inventory, relayed: Iterable[GpuReading]
+) -> dict[str, GpuReading]:
+    filled = dict(gpus)
+    for gpu in relayed:
+        if device := inventory.match(gpu.device):
+            own = filled.get(device.id) or GpuReading(device)
+            if own.busy is None:
+                filled[device.id] = replace(own, busy=gpu.busy)
+    return filled
+
+
+def pci_place(text: str) -> tuple[int, ...] | None:
+    """The domain, bus, slot and function of the PCI address with which a text ends."""
+    match = re.search(PCI_ADDRESS + "$", text)
+    return tuple(int(part or "0", 16) for part in match.groups()) if match else None

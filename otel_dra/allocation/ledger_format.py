@@ -6,6 +6,7 @@ and a migration here.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Annotated
 
 import msgspec
@@ -13,14 +14,14 @@ from msgspec import Struct
 
 from otel_dra.allocation.accounts import Account, Key
 from otel_dra.allocation.counters import Counter
-from otel_dra.allocation.gpu_ledger import Meter
+from otel_dra.allocation.energy import Meter
 from otel_dra.allocation.inventory import Inventory
 from otel_dra.allocation.ledger import Ledger, Moment
 from otel_dra.allocation.resolve import Resolution
 from otel_dra.allocation.values import Allocation
-from otel_dra.allocation.waiting import Contest, new_tally
+from otel_dra.allocation.waiting import Doubt, SetAside
 from otel_dra.model import catalog
-from otel_dra.model.attributes import EMPTY, Attributes, Items
+from otel_dra.model.attributes import Attributes, Items
 from otel_dra.model.subjects import Device
 
 VERSION = 1
@@ -50,9 +51,21 @@ class _Layout(_Versioned):
     series: list[tuple[str, Items, int]]
 
 
-class _Tally(Struct):
+_Time = Annotated[float, msgspec.Meta(ge=-1e10, le=1e10)]
+"""Seconds since the epoch."""
+
+
+class _Notes(Struct, omit_defaults=True):
+    earliest: _Time = 0.0
+    first_seen: _Time = 0.0
+    utilization: float | None = None
+    share: float | None = None
+    violation_reported: float = 0.0
+
+
+class _Sums(Struct):
     totals: dict[str, float]
-    notes: dict[str, float]
+    notes: _Notes
     idle_for: float = 0.0
 
 
@@ -62,22 +75,22 @@ class _Member(Struct):
     account: _Opened
     held: float
     only_watched: bool
-    part: _Tally | None
+    part: _Sums | None
     """None for one that was not in doubt."""
 
 
-class _Contest(Struct):
+class _Doubt(Struct):
     device: Device
     members: list[_Member]
-    unplaced: _Tally
+    unplaced: _Sums
 
 
 class _Figures(_Versioned):
     last: Moment
-    accounts: list[_Tally]
+    accounts: list[_Sums]
     series: list[tuple[float, float | None, float]]
     meters: dict[str, tuple[float, float]]
-    contests: list[_Contest]
+    contests: list[_Doubt]
 
 
 class LedgerWriter:
@@ -101,10 +114,10 @@ class LedgerWriter:
         figures = _Figures(
             VERSION,
             ledger.last,
-            [_tally(account) for account in accounts],
+            [_sums(account) for account in accounts],
             [(counter.value, counter.reported, counter.resting) for counter in series.values()],
             {board: (meter.joules, meter.seconds) for board, meter in ledger.gpus.meters.items()},
-            [_contest(contest) for contest in ledger.gpus.waiting.contests],
+            [_stored_doubt(doubt) for doubt in ledger.gpus.waiting.doubts],
         )
         records = {FIGURES: msgspec.msgpack.encode(figures)}
         if layout != self._layout:
@@ -127,8 +140,8 @@ def restore(ledger: Ledger, layout_record: bytes, figures_record: bytes) -> None
 
     ledger.last = figures.last
     ledger.inventory, ledger.resolution = Inventory(layout.devices), Resolution(layout.allocations)
-    for opened, tally in accounts:
-        ledger.accounts[opened.key] = _fill(_account(opened), tally)
+    for opened, sums in accounts:
+        ledger.accounts[opened.key] = _account(opened, sums)
     metrics = {metric.name: metric for metric in catalog.metrics()}
     for (name, items, start), (value, reported, resting) in series:
         if name in metrics:  # Else it is a later release's.
@@ -136,41 +149,63 @@ def restore(ledger: Ledger, layout_record: bytes, figures_record: bytes) -> None
                 start, value, reported, resting
             )
     ledger.gpus.meters = {board: Meter(*meter) for board, meter in figures.meters.items()}
-    for stored in figures.contests:
-        contest = Contest(stored.device, [], {}, _fill(new_tally(), stored.unplaced))
-        for member in stored.members:
-            account = ledger.accounts.get(member.account.key)
-            if account is None or account.start != member.account.start:
-                account = _account(member.account)
-                account.phase, account.only_watched = "left", member.only_watched
-            contest.held[account] = member.held
-            if member.part is None:
-                contest.holders.append(account)
-            else:
-                contest.doubted[account] = _fill(new_tally(), member.part)
-        ledger.gpus.waiting.contests.append(contest)
+    ledger.gpus.waiting.doubts = [_doubt(stored, ledger.accounts) for stored in figures.contests]
 
 
 def _opened(account: Account) -> _Opened:
     return _Opened(account.key, account.id, account.start, account.adopted, account.allocations)
 
 
-def _account(opened: _Opened) -> Account:
-    account = Account(opened.key, EMPTY, id=opened.id, start=opened.start, adopted=opened.adopted)
+def _sums(account: Account) -> _Sums:
+    notes = _Notes(
+        earliest=account.earliest / 1e9,
+        first_seen=account.first_seen / 1e9,
+        utilization=account.utilization,
+        share=account.share,
+        violation_reported=float(account.violation_reported),
+    )
+    return _Sums(account.totals, notes, account.idle_for)
+
+
+def _account(opened: _Opened, sums: _Sums) -> Account:
+    account = Account(
+        opened.key,
+        id=opened.id,
+        start=opened.start,
+        earliest=_nanoseconds(sums.notes.earliest),
+        first_seen=_nanoseconds(sums.notes.first_seen),
+        adopted=opened.adopted,
+        totals=sums.totals,
+        idle_for=sums.idle_for,
+        utilization=sums.notes.utilization,
+        share=sums.notes.share,
+        violation_reported=bool(sums.notes.violation_reported),
+    )
     account.describe(opened.allocations)
     return account
 
 
-def _contest(contest: Contest) -> _Contest:
-    parts = {account: _tally(tally) for account, tally in contest.doubted.items()}
-    members = [_Member(_opened(a), held, a.only_watched, parts.get(a)) for a, held in contest.held.items()]
-    return _Contest(contest.device, members, _tally(contest.unplaced))
+def _nanoseconds(seconds: float) -> int:
+    """A float holds today's time only to a microsecond."""
+    return round(seconds * 1e6) * 1000
 
 
-def _tally(account: Account) -> _Tally:
-    return _Tally(account.totals, account.notes, account.idle_for)
+def _stored_doubt(doubt: Doubt) -> _Doubt:
+    parts = {account: _Sums(part.totals, _Notes()) for account, part in doubt.doubted.items()}
+    members = [_Member(_opened(a), held, a.only_watched, parts.get(a)) for a, held in doubt.held.items()]
+    return _Doubt(doubt.device, members, _Sums(doubt.unexplained.totals, _Notes()))
 
 
-def _fill(account: Account, tally: _Tally) -> Account:
-    account.totals, account.notes, account.idle_for = tally.totals, tally.notes, tally.idle_for
-    return account
+def _doubt(stored: _Doubt, accounts: Mapping[Key, Account]) -> Doubt:
+    doubt = Doubt(stored.device, [], {}, SetAside(stored.unplaced.totals))
+    for member in stored.members:
+        account = accounts.get(member.account.key)
+        if account is None or account.start != member.account.start:
+            account = _account(member.account, _Sums({}, _Notes()))
+            account.closed, account.only_watched = True, member.only_watched
+        doubt.held[account] = member.held
+        if member.part is None:
+            doubt.certain.append(account)
+        else:
+            doubt.doubted[account] = SetAside(member.part.totals)
+    return doubt

@@ -1,71 +1,102 @@
-"""How one interval of one device is split, so that the parts always add up to the whole."""
+"""The rule for each second of one GPU or MIG instance. The parts always add up to the whole.
+
+1. Busy time goes to those whose processes ran, by their utilisation.
+2. Busy time that no process explains goes to the sole holder, and with several holders to no one.
+3. The rest of the time held is idle, or with no reading unknown. The holders share it by their stays.
+4. What is left is no one's: free, or unknown if the device may have a holder that the agent cannot name.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from otel_dra.allocation.accounts import Account
+from otel_dra.allocation import presence
+from otel_dra.allocation.accounts import Account, Payer
+from otel_dra.allocation.gpu_users import Processes
+from otel_dra.allocation.presence import Stays
+from otel_dra.model.readings import Process
 
-_STEADY = 0.2
-"""From this utilisation up, a holder's last busy time is taken to show when it left."""
-
-Parts = dict[tuple[Account | None, str], float]
-"""Fractions of the interval, by account and state. None is no holder."""
-
-
-def split_busy(
-    busy: float, holders: Sequence[Account], by_process: Mapping[Account | None, float], unplaced: float
-) -> dict[Account | None, float]:
-    """Splits busy time by the processes' utilisation. `unplaced` is that of processes with no known owner."""
-    total = sum(by_process.values()) + unplaced
-    used = {account: busy * part / total for account, part in by_process.items()} if total else {}
-    rest = busy * unplaced / total if total else busy
-    for account, part in _sole_holders(holders).items():
-        used[account] = used.get(account, 0.0) + rest * part
-    return used
+Parts = dict[tuple[Payer, str], float]
+"""Fractions of the interval, by payer and state."""
 
 
-def _sole_holders(holders: Sequence[Account]) -> dict[Account | None, float]:
-    if len(holders) == 1:
-        return {holders[0]: 1.0}
-    by_phase = {account.phase: account for account in holders}
-    if len(holders) == 2 and by_phase.keys() == {"left", "arrived"}:  # Each was the sole holder in turn.
-        later = by_phase["arrived"]
-        return {by_phase["left"]: 1 - later.presence, later: later.presence}
-    return {None: 1.0}
+class Busy(NamedTuple):
+    """A device's busy time, in fractions of the interval."""
+
+    of_payers: Mapping[Payer, float]
+    unowned: float
+    may_be_a_holders: bool
+    """There is unowned time, and it is not known to be a stranger's."""
+
+    def of(self, payer: Payer) -> float:
+        return self.of_payers.get(payer, 0.0)
+
+    def of_holders(self, holders: Stays) -> dict[Account, float]:
+        return {account: self.of(account) for account in holders}
 
 
-def split(holders: Sequence[Account], used: Mapping[Account | None, float] | None, unheld: str) -> Parts:
-    """`used` is the busy time, or None with no reading. `unheld` is the state of the time left over."""
-    if used is not None:
-        for account in holders:
-            _fit_presence(account, used.get(account, 0.0))
-    longest = {"left": 0.0, "arrived": 0.0, "stays": 0.0}
-    for account in holders:
-        longest[account.phase] = max(longest[account.phase], account.presence)
-    held = min(sum(longest.values()), 1.0)
-    for account in holders:
-        if account.phase == "left" and not longest["stays"]:  # It made way for whoever arrived.
-            busy = used.get(account, 0.0) if used else 0.0
-            account.presence = max(min(account.presence, 1 - longest["arrived"]), busy)
+def split_busy(busy: float, processes: Processes, holders: Stays) -> Busy:
+    busy = min(max(busy, 0.0), 1.0)
+    weigh = _number if processes.have_one_owner_and_no_utilization() else _utilization
+    weights = {payer: weigh(own) for payer, own in processes.of_payers.items()}
+    total = sum(weights.values()) + weigh(processes.of_strangers) + weigh(processes.unplaced)
 
-    parts: Parts = {(account, "busy"): part for account, part in (used or {}).items()}
-    rest = max(1 - sum(parts.values()), 0.0)
-    weights = {account: account.presence for account in holders}
-    if used is not None and not longest["stays"]:
-        # With no one there throughout, each is idle for the part of its own stay in which it was not busy.
-        weights = {account: account.presence - used.get(account, 0.0) for account in holders}
-        held = min(held - sum(used.get(account, 0.0) for account in holders), sum(weights.values()))
-    total = sum(weights.values())
-    held = min(max(held, 0.0), rest) if total > 0 else 0.0
-    for account, weight in weights.items():
-        parts[account, "unknown" if used is None else "idle"] = held * weight / total if held else 0.0
-    parts[None, unheld] = rest - held
+    of_payers: dict[Payer, float] = {}
+    unowned, unexplained = 0.0, busy
+    if total:
+        of_payers = {payer: busy * weight / total for payer, weight in weights.items()}
+        unowned = busy * weigh(processes.of_strangers) / total
+        unexplained = busy * weigh(processes.unplaced) / total
+
+    turns = presence.turns(holders)
+    for account, turn in turns.items():
+        of_payers[account] = of_payers.get(account, 0.0) + unexplained * turn
+    if not turns:
+        unowned += unexplained
+    only_strangers = bool(processes.of_strangers) and not processes.unplaced
+    return Busy(of_payers, unowned, may_be_a_holders=unowned > 0 and not only_strangers)
+
+
+def split(holders: Stays, busy: Busy | None, no_one: Payer, unheld: str) -> Parts:
+    """An interval that the agent watched. `busy` is None with no reading; `unheld` is rule 4's state."""
+    parts: Parts = {}
+    if busy is not None:
+        parts = {(payer, "busy"): part for payer, part in busy.of_payers.items()}
+        parts[no_one, "busy"] = busy.unowned
+    not_busy = max(1 - sum(parts.values()), 0.0)
+
+    rest = _rest_of_the_time_held(holders, busy, not_busy)
+    for account, part in rest.items():
+        parts[account, "unknown" if busy is None else "idle"] = part
+    parts[no_one, unheld] = max(not_busy - sum(rest.values()), 0.0)
     return parts
 
 
-def _fit_presence(account: Account, busy: float) -> None:
-    pace = account.notes.get("utilization", 0.0)
-    if account.phase == "left" and pace >= _STEADY:
-        account.presence = busy / pace
-    account.presence = min(max(account.presence, busy), 1.0)
+def split_downtime(holders: Stays) -> Parts:
+    """Those who held before and after it share it evenly. With no such holder it is not booked."""
+    stayed = [account for account, stay in holders.items() if stay.throughout]
+    return {(account, "unknown"): 1 / len(stayed) for account in stayed}
+
+
+def _rest_of_the_time_held(holders: Stays, busy: Busy | None, not_busy: float) -> dict[Account, float]:
+    held = presence.held_part(holders.values())
+    weights = {account: stay.part for account, stay in holders.items()}
+    if busy is not None and not any(stay.throughout for stay in holders.values()):
+        # With no one there throughout, each is idle for the part of its own stay in which it was not busy.
+        worked = busy.of_holders(holders)
+        weights = {account: stay.part - worked[account] for account, stay in holders.items()}
+        held = min(held - sum(worked.values()), sum(weights.values()))
+
+    total = sum(weights.values())
+    if total <= 0 or held <= 0:
+        return dict.fromkeys(holders, 0.0)
+    return {account: min(held, not_busy) * weight / total for account, weight in weights.items()}
+
+
+def _utilization(processes: Sequence[Process]) -> float:
+    return sum(process.utilization or 0 for process in processes)
+
+
+def _number(processes: Sequence[Process]) -> float:
+    return len(processes)

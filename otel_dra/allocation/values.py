@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from otel_dra.model import keys
 from otel_dra.model.attributes import EMPTY, Attributes
@@ -56,6 +57,10 @@ class Holder(Struct, frozen=True, kw_only=True, dict=True, omit_defaults=True):
     @property
     def name(self) -> tuple[str, str, str]:
         return self.namespace, self.pod, self.container
+
+    @property
+    def pod_name(self) -> tuple[str, str]:
+        return self.namespace, self.pod
 
     def __str__(self) -> str:
         return "/".join(part for part in self.name if part)
@@ -119,6 +124,10 @@ class Allocation(Struct, frozen=True, kw_only=True, dict=True, omit_defaults=Tru
         return (*self.holder.name, self.claim_name, self.resource, self.driver, self.pool, self.name)
 
     @property
+    def claim(self) -> tuple[str, str]:
+        return self.claim_namespace, self.claim_name
+
+    @property
     def granted(self) -> bool:
         """The container holds it, even if the device behind the name is unknown."""
         return self.status == "holds" or self.status in DEVICE_UNKNOWN
@@ -150,6 +159,11 @@ class Allocation(Struct, frozen=True, kw_only=True, dict=True, omit_defaults=Tru
             }
         )
         return (self.device.attributes if self.device else EMPTY) | self.attributes | detail
+
+
+def with_step(allocation: Allocation, step: str, **changes: object) -> Allocation:
+    """The allocation with these changes, and with the evidence for them."""
+    return replace(allocation, steps=(*allocation.steps, step), **changes)
 
 
 def same_uid(one: str, other: str) -> bool:

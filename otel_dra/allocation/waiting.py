@@ -1,104 +1,143 @@
 """Seconds that wait in the ledger until the API server says who holds a device and who only watches.
 
-An account in doubt takes part in the split like any other, but its part is only noted. What is certain,
-such as a verified holder's busy time, is booked at once.
+An account in doubt takes part in the split like any other, but its part is set aside. What is certain,
+such as a verified holder's busy time, is booked at once. When the doubt ends, a part that was set aside
+goes:
+
+- to its account, if that turns out to hold;
+- if it only watched: the busy time to no one, and the rest evenly to the holders, or with none, to `free`;
+- to no one, as `busy` and `unknown`, if some claim has left unverified and it is not known to have held.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from otel_dra.allocation.accounts import Account
+from otel_dra.allocation.accounts import HOLDER_STATES, Account, Payer, no_one
 from otel_dra.allocation.counters import Counters
-from otel_dra.allocation.gpu_measures import ENERGY, TIME, book_reserved
-from otel_dra.allocation.interval import Interval
-from otel_dra.model.attributes import EMPTY
+from otel_dra.allocation.measures import ENERGY, TIME, Measure
+from otel_dra.allocation.reserved import book_reserved
+from otel_dra.allocation.split import Parts
 from otel_dra.model.subjects import Device
 
 
-def new_tally() -> Account:
-    return Account(("waiting",), EMPTY)
+@dataclass(eq=False)
+class SetAside:
+    """A payer that has no series. It keeps its amounts until it is known whose they are."""
+
+    totals: dict[str, float] = field(default_factory=dict)
+    """By `<measure>.<state>`."""
+    states = HOLDER_STATES
+
+    def book(self, counters: Counters, measure: Measure, amounts: Mapping[str, float]) -> None:
+        for state, amount in amounts.items():
+            self.totals[measure.total(state)] = self.totals.get(measure.total(state), 0.0) + amount
+
+    def pass_on(self, counters: Counters, state: str, payers: Sequence[Payer], new_state: str = "") -> None:
+        """Books its time and energy in one state to the payers, evenly."""
+        for measure in (TIME, ENERGY):
+            if amount := self.totals.get(measure.total(state)):
+                for payer in payers:
+                    payer.book(counters, measure, {new_state or state: amount / len(payers)})
 
 
 @dataclass
-class Contest:
+class Doubt:
     """A time in which the same accounts named one device, and some of them were in doubt."""
 
     device: Device
-    holders: list[Account]
-    doubted: dict[Account, Account]
-    """Each with the tally of its part."""
-    unplaced: Account = field(default_factory=new_tally)
+    certain: list[Account]
+    doubted: dict[Account, SetAside]
+    unexplained: SetAside = field(default_factory=SetAside)
     """Busy time that a sole holder would get."""
     held: dict[Account, float] = field(default_factory=dict)
-    """Whole-GPU seconds. Their share is unknown until it is known how many hold."""
+    """Each account's whole-GPU seconds. What it has reserved of them depends on how many hold."""
+
+    def divert(self, parts: Parts, unexplained: Payer | None) -> Parts:
+        """The same parts, with those in doubt set aside. So is the busy time of `unexplained`, if given."""
+        diverted: Parts = {}
+        for (payer, state), part in parts.items():
+            if payer == unexplained and state == "busy":
+                diverted[self.unexplained, state] = part
+                diverted[payer, state] = 0.0
+            elif isinstance(payer, Account) and payer in self.doubted:
+                diverted[self.doubted[payer], state] = part
+            else:
+                diverted[payer, state] = part
+        for account in self.doubted:
+            if account.id:  # Its series stay, and do not begin again when the doubt is over.
+                diverted[account, "busy"] = 0.0
+        return diverted
+
+    def is_over(self) -> bool:
+        """All is known, or never will be because a claim has left unverified."""
+        undecided = self._undecided()
+        return not undecided or any(account.closed for account in undecided)
+
+    def settle(self, counters: Counters) -> None:
+        undecided = self._undecided()
+        holders = [*self.certain, *filter(self._turned_out_to_hold, self.doubted)]
+        nobody = [no_one(self.device)]
+        for account, part in self.doubted.items():
+            part.pass_on(counters, "busy", [account] if account in holders else nobody)
+            for state in ("idle", "unknown"):
+                if account in holders:
+                    part.pass_on(counters, state, [account])
+                elif undecided:
+                    part.pass_on(counters, state, nobody, "unknown")
+                elif holders:
+                    part.pass_on(counters, state, holders)
+                else:
+                    part.pass_on(counters, state, nobody, "free")
+        had_a_sole_holder = len(holders) == 1 and not undecided
+        self.unexplained.pass_on(counters, "busy", holders if had_a_sole_holder else nobody)
+        self._book_reserved(counters, holders, undecided)
+
+    def _book_reserved(self, counters: Counters, holders: list[Account], undecided: list[Account]) -> None:
+        holding = [allocation for account in (*holders, *undecided) for allocation in account.allocations]
+        for account in holders:
+            book_reserved(counters, account, self.held[account], holding)
+
+    def _turned_out_to_hold(self, account: Account) -> bool:
+        if account.in_doubt or account.only_watched:
+            return False
+        # A claim that stood alone holds even unverified, as it does where there is no API server.
+        claims = {allocation.claim for member in self.held for allocation in member.allocations}
+        return len(claims) == 1 or account.allocations[0].verified
+
+    def _undecided(self) -> list[Account]:
+        return [a for a in self.doubted if not a.only_watched and not self._turned_out_to_hold(a)]
 
 
 class Waiting:
     def __init__(self) -> None:
-        self.contests: list[Contest] = []
+        self.doubts: list[Doubt] = []
 
-    def contest(self, device: Device, accounts: Sequence[Account]) -> Contest | None:
-        holders = [account for account in accounts if not account.in_doubt]
-        if len(holders) == len(accounts):
-            return None
-        doubted = {account: new_tally() for account in accounts if account.in_doubt}
-        for contest in self.contests:
-            if contest.doubted.keys() == doubted.keys() and set(contest.holders) == set(holders):
-                return contest
-        self.contests.append(Contest(device, holders, doubted))
-        return self.contests[-1]
+    def hold(self, device: Device, seconds_held: Mapping[Account, float]) -> Doubt:
+        """Adds an interval to the doubt about exactly these accounts."""
+        doubt = self._about(seconds_held.keys())
+        if doubt is None:
+            certain = [account for account in seconds_held if not account.in_doubt]
+            doubted = {account: SetAside() for account in seconds_held if account.in_doubt}
+            doubt = Doubt(device, certain, doubted)
+            self.doubts.append(doubt)
+        for account, seconds in seconds_held.items():
+            doubt.held[account] = doubt.held.get(account, 0.0) + seconds
+        return doubt
 
-    @staticmethod
-    def counters_for(account: Account, interval: Interval) -> Counters | None:
-        return None if account.key[0] == "waiting" else interval.counters
+    def release(self, counters: Counters) -> None:
+        """Books each doubt that is over."""
+        doubts, self.doubts = self.doubts, []
+        for doubt in doubts:
+            if doubt.is_over():
+                doubt.settle(counters)
+            else:
+                self.doubts.append(doubt)
 
-    def release(self, interval: Interval, no_holder: Callable[[Device], Account]) -> None:
-        """Books each contest that is decided, or that never will be because a claim has left unverified."""
-        self.contests = [c for c in self.contests if not _settle(interval, c, no_holder(c.device))]
-
-
-def _settle(interval: Interval, contest: Contest, nobody: Account) -> bool:
-    members = [*contest.holders, *contest.doubted]
-    # A claim that stood alone holds even unverified, as it does where there is no API server.
-    alone = len({(a.claim_namespace, a.claim_name) for member in members for a in member.allocations}) == 1
-    watchers = [account for account in contest.doubted if account.only_watched]
-    cleared = [
-        account
-        for account in contest.doubted
-        if not (account.in_doubt or account.only_watched) and (alone or account.allocations[0].verified)
-    ]
-    undecided = [account for account in contest.doubted if account not in (*watchers, *cleared)]
-    if undecided and all(account.phase != "left" for account in undecided):
-        return False
-
-    holders = [*contest.holders, *cleared]
-    heirs = [] if undecided else holders
-    for account, tally in contest.doubted.items():
-        if account in cleared:
-            _pass_on(interval, tally, [account], account, nobody, "unknown")
-        else:
-            _pass_on(interval, tally, heirs, nobody, nobody, "unknown" if undecided else "free")
-    _pass_on(interval, contest.unplaced, [], heirs[0] if len(heirs) == 1 else nobody, nobody, "unknown")
-    holding = [allocation for account in (*holders, *undecided) for allocation in account.allocations]
-    for account in holders:
-        book_reserved(interval, account, contest.held.get(account, 0.0), holding)
-    return True
-
-
-def _pass_on(
-    interval: Interval, tally: Account, sharing: list[Account], worker: Account, nobody: Account, unheld: str
-) -> None:
-    """Busy time goes to `worker`. The rest goes to `sharing` evenly, or else to `nobody` as `unheld`."""
-    for measure in (TIME, ENERGY):
-        for state in ("busy", "idle", "unknown"):
-            amount = tally.totals.get(f"{measure.name}.{state}")
-            if not amount:
-                continue
-            if state == "busy":
-                worker.book(interval.counters, measure, {state: amount})
-            elif not sharing:
-                nobody.book(interval.counters, measure, {unheld: amount})
-            for account in sharing if state != "busy" else ():
-                account.book(interval.counters, measure, {state: amount / len(sharing)})
+    def _about(self, accounts: Collection[Account]) -> Doubt | None:
+        doubted = {account for account in accounts if account.in_doubt}
+        for doubt in self.doubts:
+            if doubt.held.keys() == set(accounts) and doubt.doubted.keys() == doubted:
+                return doubt
+        return None

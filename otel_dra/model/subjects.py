@@ -14,10 +14,10 @@ class Device(Struct, frozen=True, kw_only=True, dict=True, cache_hash=True, omit
     """A GPU or a MIG instance. Keep the object from one cycle to the next: it caches its attributes."""
 
     id: str
-    """Its UUID."""
+    """Its UUID, or whatever else its vendor knows it by in the whole fleet."""
     model: str
     index: int
-    """NVML's index of the board. So too `minor`, `pci_address` and `numa_node` are the board's."""
+    """The vendor's index of the board. So too `minor`, `pci_address` and `numa_node` are the board's."""
     minor: int | None = None
     pci_address: str = ""
     numa_node: int | None = None
@@ -32,9 +32,11 @@ class Device(Struct, frozen=True, kw_only=True, dict=True, cache_hash=True, omit
     gpu_instance: int | None = None
     compute_instance: int | None = None
     profile_id: int | None = None
-    """With `placement_start`, known only where NVML grants the privilege."""
+    """With `placement_start`, known only where the driver grants the privilege."""
     placement_start: int | None = None
     simulated: bool = False
+    vendor: str = "nvidia"
+    """The name of its rows in `otel_dra.allocation.vendors`. Stored devices that have none are NVIDIA's."""
 
     @property
     def board(self) -> str:
@@ -47,7 +49,7 @@ class Device(Struct, frozen=True, kw_only=True, dict=True, cache_hash=True, omit
                 keys.HW_ID: self.id,
                 keys.HW_TYPE: "gpu",
                 keys.HW_MODEL: self.model,
-                keys.GPU_INDEX: self.index,
+                f"{self.vendor}.gpu.index": self.index,
                 keys.HW_PARENT: self.parent,
                 keys.MIG_PROFILE: self.profile,
                 keys.SIMULATED: "true" if self.simulated else None,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from otel_dra.allocation.counters import USAGE_PREFIX
 from otel_dra.allocation.cycle import Cycle
+from otel_dra.allocation.measures import PER_HOLDER_METRICS, USAGE_METRICS
 from otel_dra.model.batch import Batch
 from otel_dra.model.plugin import Context
 from otel_dra.model.settings import Settings
@@ -18,12 +18,12 @@ class UsageProcessor:
         per_holder: bool = True
 
     def __init__(self, config: Config, context: Context) -> None:
-        self._families = (USAGE_PREFIX, "dra.allocation.") if config.per_holder else (USAGE_PREFIX,)
+        self._tables = (USAGE_METRICS, PER_HOLDER_METRICS) if config.per_holder else (USAGE_METRICS,)
 
     def process(self, batch: Batch, cycle: Cycle) -> Batch:
         if batch.signal == "logs":
             events = [event for event in cycle.events if ("gpu" if event.subject else "cpu") in batch.kinds]
             return replace(batch, events=sorted([*batch.events, *events], key=lambda event: event.time))
-        prefixes = tuple(f"{family}{kind}." for family in self._families for kind in batch.kinds)
-        totals = [point for point in cycle.totals if point.metric.name.startswith(prefixes)]
+        wanted = {metric for table in self._tables for kind in batch.kinds for metric in table.get(kind, ())}
+        totals = [point for point in cycle.totals if point.metric in wanted]
         return replace(batch, points=[*batch.points, *totals])

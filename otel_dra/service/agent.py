@@ -13,7 +13,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
-from otel_dra.allocation import ledger_format
+from otel_dra.allocation import ledger_format, vendors
 from otel_dra.allocation.cycle import Cycle
 from otel_dra.allocation.ledger import Ledger
 from otel_dra.allocation.values import UNRESOLVED
@@ -61,7 +61,8 @@ class Agent:
         else:
             self.inputs = LiveInputs(config.node, self._components.built["receivers"], self.telemetry, clock)
         self.kinds = frozenset(kind for one in self.inputs.receivers.values() for kind in one.kinds)
-        self._ledger = Ledger(self.kinds, config.service.ledger.idle_threshold, self.inputs.own_pod)
+        idle_threshold = config.service.ledger.idle_threshold
+        self._ledger = Ledger(self.kinds, idle_threshold, self.inputs.own_pod, vendors.installed())
         self._writer = ledger_format.LedgerWriter() if self._storage.durable else None
         self._booking = threading.Lock()
         self._pipelines = Pipelines(config, self.inputs.receivers, self.processors, self.telemetry)
@@ -95,7 +96,8 @@ class Agent:
 
     def process(self, snapshot: Snapshot, readings: Mapping[str, Readings]) -> Cycle:
         with self._booking:
-            cycle = self.last = self._with_own_readings(self._book(snapshot, readings))
+            self._ledger.book(snapshot, readings)
+            cycle = self.last = self._with_own_readings(self._ledger.report())
             self._publish(cycle)
         return cycle
 
@@ -130,9 +132,6 @@ class Agent:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _book(self, snapshot: Snapshot, readings: Mapping[str, Readings]) -> Cycle:
-        return self._ledger.advance(snapshot, readings)
 
     def _with_own_readings(self, cycle: Cycle) -> Cycle:
         """Adds the receivers that are read after the ledger, so that they can tell of this very cycle."""

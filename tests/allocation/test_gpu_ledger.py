@@ -279,3 +279,15 @@ def test_stored_mig_instances_stand_while_their_board_does_not_answer():
     books = Books(readings, pods=[pod("a", resources={"x/y": ("MIG-0-1",)})]).restart()
     books.step(gpus=[GpuReading(board(0), instances_listed=False)]).step()
     assert books.booked() == {("a", "unknown"): 20}
+
+
+def test_a_silent_board_keeps_the_instance_that_only_a_relay_had_shown():
+    relayed = Device(id="GPU-0/gi1", model="A100", index=0, parent="GPU-0", gpu_instance=1)
+    books = Books([]).step(gpus=None, relayed=[GpuReading(relayed, 0.4)])
+    books.step(gpus=[GpuReading(board(0), instances_listed=False)])
+    assert list(books.cycle.inventory.by_id) == ["GPU-0", "GPU-0/gi1"]
+
+
+def test_energy_follows_the_time_of_a_gpu_that_was_not_listed_for_a_cycle():
+    books = Books(gpu(0.0, energy=0)).step(gpus=[]).step(gpus=gpu(0.0, energy=200))
+    assert (books.booked(), books.booked(ENERGY)) == ({(None, "free"): 20}, {(None, "free"): 200})

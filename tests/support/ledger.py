@@ -2,6 +2,7 @@
 
 from otel_dra.allocation import ledger_format
 from otel_dra.allocation.ledger import Ledger
+from otel_dra.allocation.vendors import BUILT_IN
 from otel_dra.model.readings import GpuReading, Process, Readings
 from otel_dra.model.subjects import Device
 from otel_dra.node.api import view
@@ -76,14 +77,19 @@ def api(claims=None, pods=None, devices=None, **details):
 class Books:
     """`step` takes what has changed; the rest stays as it was. `pods=None` silences the kubelet."""
 
-    def __init__(self, gpus=None, own_pod=None, **node):
-        self._own_pod = own_pod
-        self.ledger = Ledger({"gpu"}, own_pod=own_pod)
+    def __init__(self, gpus=None, own_pod=None, vendors=BUILT_IN, **node):
+        self._options = {"own_pod": own_pod, "vendors": vendors}
+        self.ledger = Ledger({"gpu"}, **self._options)
         self.now, self.events = 0.0, []
         self.node = {"pods": (), "gpus": [GpuReading(board(0), 0.0)] if gpus is None else gpus, **node}
         self.step(0)
 
-    def step(self, seconds=10, events=(), points=(), **changes):
+    def step(self, seconds=10, **changes):
+        self.cycle = self.book(seconds, **changes).ledger.report()
+        self.events += self.cycle.events
+        return self
+
+    def book(self, seconds=10, events=(), points=(), **changes):
         self.now += seconds
         self.node.update(changes)
         node = dict(self.node)
@@ -94,13 +100,12 @@ class Books:
         snapshot = Snapshot(
             time=EPOCH + round(self.now * 1e9), monotonic=1000 + self.now, kubelet=kubelet, **node
         )
-        self.cycle = self.ledger.advance(snapshot, {"nvml": Readings(points, events, gpus, relayed)})
-        self.events += self.cycle.events
+        self.ledger.book(snapshot, {"nvml": Readings(points, events, gpus, relayed)})
         return self
 
     def restart(self):
         records = ledger_format.LedgerWriter().records(self.ledger)
-        self.ledger = Ledger({"gpu"}, own_pod=self._own_pod)
+        self.ledger = Ledger({"gpu"}, **self._options)
         ledger_format.restore(self.ledger, records[ledger_format.LAYOUT], records[ledger_format.FIGURES])
         return self
 

@@ -10,6 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from otel_dra.allocation.values import DEVICE_UNKNOWN, UNRESOLVED, Allocation
+from otel_dra.allocation.vendors.nvidia import NVIDIA
 from otel_dra.cli.explain.verdicts import HELD_BY_POD, NOT_WATCHED, OF_SITUATION, OF_STATUS, Outcome
 from otel_dra.model.cpulist import format_cpu_list
 from otel_dra.model.subjects import Device
@@ -225,8 +226,8 @@ class Explainer:
     def _in_nvml(self, device: Device) -> list[str]:
         gpu, board = self._gpus.get(device.id), self._gpus.get(device.board)
         if gpu is None:
-            return [f"NVML listed {device.id} earlier, and does not now"]
-        if problem := self._overview.problem("nvml"):
+            return [f"{_lister(device)} listed {device.id} earlier, and does not now"]
+        if device.vendor == NVIDIA.name and (problem := self._overview.problem("nvml")):
             return [_described(device, "listed"), f"NVML cannot be read now: {problem}"]
         if board and board.state not in ("ok", "unknown"):
             return [_described(device, "listed"), f"the GPU's hw.status is {board.state} now"]
@@ -287,7 +288,11 @@ def _situation(status: str, title: str, steps: Sequence[str], **about: Any) -> F
 def _described(device: Device, lists: str = "lists") -> str:
     what = f"a {device.profile} instance of GPU {device.index}" if device.parent else f"GPU {device.index}"
     minor = "" if device.minor is None else f", minor {device.minor}"
-    return f"NVML {lists} {device.id} as {what} ({device.model}{minor})"
+    return f"{_lister(device)} {lists} {device.id} as {what} ({device.model}{minor})"
+
+
+def _lister(device: Device) -> str:
+    return "NVML" if device.vendor == NVIDIA.name else f"the receiver for {device.vendor}"
 
 
 def _nearest(name: str, known: Iterable[str]) -> list[str]:

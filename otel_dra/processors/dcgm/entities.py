@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from otel_dra.allocation.cycle import Cycle
 from otel_dra.allocation.values import Allocation
+from otel_dra.allocation.vendors.nvidia import NVIDIA
 from otel_dra.model import gpu_fields as nvml
 from otel_dra.model.subjects import Device
 from otel_dra.processors.dcgm import fields
@@ -69,7 +70,7 @@ def place_of(device: Device) -> Place:
 def group_by_place(cycle: Cycle, relayed: Iterable[Device]) -> dict[str, dict[int | None, list[Device]]]:
     """The devices by board and GPU instance id. A relay may see some that NVML does not."""
     boards: dict[str, dict[int | None, list[Device]]] = {}
-    for device in cycle.inventory.devices:
+    for device in cycle.inventory.of_vendor(NVIDIA.name).devices:
         boards.setdefault(device.board, {}).setdefault(place_of(device)[1], []).append(device)
     for device in relayed:
         boards.setdefault(device.board, {}).setdefault(place_of(device)[1], [device])

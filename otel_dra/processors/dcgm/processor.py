@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from otel_dra.allocation.cycle import Cycle
+from otel_dra.allocation.vendors.nvidia import NVIDIA
 from otel_dra.model import gpu_fields as nvml
 from otel_dra.model import keys
 from otel_dra.model.batch import Batch, Histogram, Point
@@ -27,13 +28,8 @@ from otel_dra.processors.dcgm.settings import DIALECTS, DcgmSettings
 
 _REPORT_MISSING_AT = 3
 """The reading by which a family should have series. Rates need two."""
-# The fields that `virtual_gpus` splits: the ledger's metric, and the factor to NVML's unit.
-_SHARED = {
-    catalog.GPU_UTILIZATION: (nvml.GPU_UTILIZATION, 100),
-    catalog.GPU_MEMORY_USAGE: (nvml.MEMORY_USED, 1),
-}
-_SHARED_KEYS = frozenset(key for key, _ in _SHARED.values())
-_SHARE_ATTRIBUTES = (keys.HW_ID, keys.NAMESPACE, keys.POD, keys.CONTAINER)
+_SHARED_KEYS = (nvml.GPU_UTILIZATION, nvml.MEMORY_USED)
+"""The fields that `virtual_gpus` splits."""
 
 _Shares = Mapping[tuple[str, ...], float]
 
@@ -170,11 +166,11 @@ class DcgmProcessor:
 
 
 def _sort_out(batch: Batch) -> tuple[list[Point], dict[Place, _Relayed]]:
-    """The points that pass as they are, and the relayed DCGM ones by device. Native GPU points go."""
+    """The points that pass as they are, and the relayed DCGM ones by device. NVML's own points go."""
     others: list[Point] = []
     relayed: dict[Place, _Relayed] = {}
     for point in batch.points:
-        if point.subject is None:
+        if point.subject is None or point.subject.vendor != NVIDIA.name:
             others.append(point)
         elif point.metric.verbatim:
             if point.metric.name[:5].upper() != "DCGM_" or isinstance(point.value, Histogram):
@@ -191,9 +187,11 @@ def _sort_out(batch: Batch) -> tuple[list[Point], dict[Place, _Relayed]]:
 def _shares(cycle: Cycle) -> _Shares:
     """Each holder's own use in NVML's units, by field key, device and holder."""
     shares: dict[tuple[str, ...], float] = {}
-    for point in cycle.totals:
-        if point.metric in _SHARED and not isinstance(point.value, Histogram):
-            key, factor = _SHARED[point.metric]
-            owner = (point.attributes.get(name) or "" for name in _SHARE_ATTRIBUTES)
-            shares[key, *owner] = round(point.value * factor)
+    for account in cycle.gpu_accounts:
+        if account.holder and account.allocations:
+            owner = (account.device.id, *account.holder.name)
+            if account.utilization is not None:
+                shares[nvml.GPU_UTILIZATION, *owner] = round(account.utilization * 100)
+            if account.memory is not None:
+                shares[nvml.MEMORY_USED, *owner] = account.memory
     return shares

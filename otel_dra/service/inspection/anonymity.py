@@ -14,6 +14,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import asdict
 
+from otel_dra.allocation.inventory import PCI_ADDRESS
 from otel_dra.model import gpu_fields
 from otel_dra.model.attributes import Items
 from otel_dra.model.catalog.allocation import XID_EVENT
@@ -24,12 +25,13 @@ _ID = re.compile(r"[0-9a-f]{64}|[0-9a-f]{32}|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9
 _DEVICE = re.compile(
     rf"(?:MIG-)?(?:GPU-)?(?:{_ID.pattern})(?:(?:/|::|-)[0-9]+)*"
     r"|gpu-(?:vfio-)?[0-9]+(?:-mig-[\w.+-]+)?|nvidia[0-9]+(?:/gi[0-9]+)?(?:/vgpu[0-9]+)?|cpudev[a-z]*[0-9]*"
+    rf"|(?:gpu-)?{PCI_ADDRESS}(?:::[0-9]+)?"
 )
 _IDENTIFYING_KEYS = re.compile(r"^hw\.(?:id|parent|name)$|serial|uuid")
 _KEPT_KEYS = re.compile(
-    r"(?:hw|nvidia|network|error|otel_dra|dra\.cpu)\..*|dra\.numa_node|dra\.driver\.name"
+    r"(?:hw|nvidia|network|error|otel_dra|dra\.cpu)\..*|dra\.numa_node|dra\.driver\.name|\w+\.gpu\.index"
     r"|gpu|modelName|GPU_I_ID|GPU_I_PROFILE|le|quantile"  # Relayed labels.
-    r"|type|profile|productName|architecture|brand|driverVersion"  # Those of a ResourceSlice.
+    r"|type|profile|productName|architecture|brand|driverVersion|.*/pciBusID"  # Those of a ResourceSlice.
 )
 
 # What a field's text is: kept, a device's name or id, or else the word for its stand-ins. A pair has a rule
@@ -38,7 +40,9 @@ Rule = str | tuple["Rule", "Rule"]
 _KEEP, _DEVICE_ID, _BY_KEY = "keep", "device", "by key"
 _POD: Rule = ("namespace", "pod")
 _RULES: dict[str, Rule] = {
-    **dict.fromkeys(("driver", "role", "model", "profile", "pci_address", "kinds", "severity"), _KEEP),
+    **dict.fromkeys(
+        ("driver", "role", "model", "profile", "pci_address", "vendor", "kinds", "severity"), _KEEP
+    ),
     **dict.fromkeys(("metrics", "capacity", "consumed", "RecordedEvent.name"), _KEEP),
     **dict.fromkeys(("ClaimDevice.name", "device", "Device.id", "parent", "mig_instances"), _DEVICE_ID),
     **dict.fromkeys(("resources", "allocatable"), (_KEEP, _DEVICE_ID)),

@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from otel_dra.allocation.inventory import Inventory
+from otel_dra.allocation.vendors.row import NUMBER, Claimed, Found
 from otel_dra.model.subjects import Device
 from otel_dra.node.api.view import SliceDevice
 
 GPU_DRIVER = "gpu.nvidia.com"
 
-_N = "[0-9]{1,9}"
-_BOARD = re.compile(rf"gpu-({_N})")
+_BOARD = re.compile(rf"gpu-({NUMBER})")
 _MIG_FORMS = (
     # The older form ends in the placement's size, and has no profile.
-    re.compile(rf"gpu-(?P<minor>{_N})-mig-(?P<profile>)(?P<id>{_N})-(?P<start>{_N})-{_N}"),
-    re.compile(rf"gpu-(?P<minor>{_N})-mig-(?P<profile>.+)-(?P<id>{_N})-(?P<start>{_N})"),
+    re.compile(rf"gpu-(?P<minor>{NUMBER})-mig-(?P<profile>)(?P<id>{NUMBER})-(?P<start>{NUMBER})-{NUMBER}"),
+    re.compile(rf"gpu-(?P<minor>{NUMBER})-mig-(?P<profile>.+)-(?P<id>{NUMBER})-(?P<start>{NUMBER})"),
 )
 
 
@@ -26,13 +26,6 @@ class MigName(NamedTuple):
     profile: str
     profile_id: int
     start: int
-
-
-class Found(NamedTuple):
-    device: Device | None
-    step: str
-    sure: bool = True
-    """False where it follows only from there being no other candidate."""
 
 
 def parse_mig_name(name: str) -> MigName | None:
@@ -48,11 +41,18 @@ def is_gpu(driver: str, name: str, published: SliceDevice | None) -> bool:
     return driver == GPU_DRIVER and kind in (None, "gpu", "mig") and not name.startswith("gpu-vfio-")
 
 
+def find_claimed(claimed: Claimed, inventory: Inventory) -> Found:
+    names = filter(None, map(parse_mig_name, claimed.all_claimed))
+    found = find_device(claimed.name, claimed.published, claimed.from_cdi, names, inventory)
+    mig = parse_mig_name(claimed.name)
+    return found._replace(reason="mig_not_found") if mig and mig.minor in inventory.by_minor else found
+
+
 def find_device(
     name: str,
     published: SliceDevice | None,
     from_cdi: tuple[int, int, int] | None,
-    claimed: Collection[MigName],
+    claimed: Iterable[MigName],
     inventory: Inventory,
 ) -> Found:
     """`claimed` has every MIG name that a claim on this node holds."""
@@ -71,19 +71,38 @@ def find_device(
     if board is None:
         return Found(None, f"{name} is on the GPU with minor number {mig.minor}{_unless(board)}")
 
+    if found := _proven_instance(mig, board, from_cdi, inventory):
+        return found
+    if not from_cdi and (
+        only := _only_instance(mig, attributes, inventory.instances.get(board.id, []), claimed)
+    ):
+        return Found(only, f"{board.id} has only one instance that can be {name}", sure=False)
+    return Found(None, f"neither NVML nor a CDI spec says which instance of {board.id} is {name}")
+
+
+def _proven_instance(
+    mig: MigName, board: Device, from_cdi: tuple[int, int, int] | None, inventory: Inventory
+) -> Found | None:
     instances = inventory.instances.get(board.id, [])
     placed = [d for d in instances if (d.profile_id, d.placement_start) == (mig.profile_id, mig.start)]
     if len(placed) == 1:
         return Found(placed[0], f"NVML has profile {mig.profile_id} at placement {mig.start} of {board.id}")
-    if from_cdi and (device := inventory.instance(board.id, from_cdi[1], from_cdi[2])):
-        return Found(device, f"the claim's CDI spec grants GPU instance {from_cdi[1]} of {board.id}")
+    if from_cdi:
+        _, gpu_instance, compute_instance = from_cdi
+        if device := inventory.instance(board.id, gpu_instance, compute_instance):
+            return Found(device, f"the claim's CDI spec grants GPU instance {gpu_instance} of {board.id}")
+    return None
 
+
+def _only_instance(
+    mig: MigName, attributes: Mapping[str, object], instances: Iterable[Device], claimed: Iterable[MigName]
+) -> Device | None:
+    """The one instance of the name's profile, unless another claimed name may mean it too."""
     profile = _squeezed(str(attributes.get("profile", mig.profile)))
     alike = [d for d in instances if d.placement_start is None and profile in ("", _squeezed(d.profile))]
-    rivals = [m for m in claimed if m.minor == mig.minor and (not profile or m.profile_id == mig.profile_id)]
-    if len(alike) == 1 and len(rivals) <= 1 and not from_cdi:
-        return Found(alike[0], f"{board.id} has only one instance that can be {name}", sure=False)
-    return Found(None, f"neither NVML nor a CDI spec says which instance of {board.id} is {name}")
+    on_board = {other for other in claimed if other.minor == mig.minor}
+    rivals = [other for other in on_board if not profile or other.profile_id == mig.profile_id]
+    return alike[0] if len(alike) == 1 and len(rivals) <= 1 else None
 
 
 def _unless(device: Device | None) -> str:

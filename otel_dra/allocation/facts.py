@@ -1,0 +1,32 @@
+"""All that is known when allocations are resolved."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from otel_dra.allocation.holders import Directory
+from otel_dra.allocation.inventory import Inventory
+from otel_dra.allocation.values import Allocation, continues
+from otel_dra.allocation.vendors import BUILT_IN, Vendors
+from otel_dra.node.api.view import ApiView, Name
+from otel_dra.node.podresources import PodResources
+
+
+@dataclass
+class Facts:
+    kubelet: PodResources
+    api: ApiView
+    directory: Directory
+    mig_instances: Mapping[str, tuple[int, int, int]]
+    inventory: Inventory | None
+    """None where no receiver watches GPUs; likewise `cpu_claims`."""
+    cpu_claims: Mapping[str, frozenset[int]] | None
+    previous: Mapping[tuple[str, ...], Allocation]
+    """The last result, by key. It supplies what a source that has dropped out said before."""
+    own_pod: Name | None
+    vendors: Vendors = BUILT_IN
+
+    def earlier(self, allocation: Allocation) -> Allocation | None:
+        old = self.previous.get(allocation.key)
+        return old if old and continues(old, allocation) else None

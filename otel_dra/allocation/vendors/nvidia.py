@@ -1,0 +1,65 @@
+"""NVIDIA's GPUs: its own device plugin and DRA driver, and the other plugins that hand them out."""
+
+from __future__ import annotations
+
+import re
+
+from otel_dra.allocation.inventory import Inventory
+from otel_dra.allocation.values import Allocation
+from otel_dra.allocation.vendors import nvidia_dra
+from otel_dra.allocation.vendors.row import NUMBER, REPLICA, Form, GpuId, Vendor, by_id
+from otel_dra.model.subjects import Device
+
+
+def _by_parent(match: re.Match[str], inventory: Inventory) -> Device | None:
+    return inventory.instance(match["board"], int(match["gi"]), int(match["ci"]))
+
+
+def _by_minor(match: re.Match[str], inventory: Inventory) -> Device | None:
+    board = inventory.by_minor.get(int(match["minor"]))
+    return inventory.instance(board.id, int(match["gi"])) if board and match["gi"] else board
+
+
+def _may_mean(allocation: Allocation, device: Device) -> bool:
+    """An id that proves nothing may mean any GPU, and a MIG name any part of its board."""
+    if allocation.status == "mig_not_found":
+        name = nvidia_dra.parse_mig_name(allocation.name)
+        return name is not None and name.minor == device.minor and (bool(device.parent) or device.mig_mode)
+    return allocation.status == "unsupported_id"
+
+
+# In order, since one of HAMi's ids looks like a UUID too.
+FORMS = (
+    Form(
+        "one of HAMi's, whose scheduler may have chosen another GPU",
+        rf"(?P<name>GPU-\w{{8}}(?:-\w{{4}}){{3}}-\w{{12}})-(?P<replica>{NUMBER})",
+        None,
+    ),
+    Form(
+        "a board's UUID with GPU and compute instance ids",
+        rf"(?P<name>MIG-(?P<board>GPU-[\w-]+)/(?P<gi>{NUMBER})/(?P<ci>{NUMBER})){REPLICA}",
+        _by_parent,
+    ),
+    Form("a UUID", rf"(?P<name>(?:GPU|MIG)-[\w-]+){REPLICA}", by_id),
+    Form(
+        "GKE's name for a minor number",
+        rf"(?P<name>nvidia(?P<minor>{NUMBER})(?:/gi(?P<gi>{NUMBER}))?)(?:/vgpu(?P<replica>{NUMBER}))?",
+        _by_minor,
+    ),
+)
+
+NVIDIA = Vendor(
+    name="nvidia",
+    drivers=(nvidia_dra.GPU_DRIVER,),
+    resources=("nvidia.com/gpu", "nvidia.com/mig-"),
+    forms=FORMS,
+    any_resource=True,  # Its plugin lets a resource be renamed at will.
+    listed_by="NVML",
+    is_gpu=lambda claimed: nvidia_dra.is_gpu(nvidia_dra.GPU_DRIVER, claimed.name, claimed.published),
+    find_claimed=nvidia_dra.find_claimed,
+    may_mean=_may_mean,
+)
+
+
+def parse_gpu_id(text: str) -> GpuId | None:
+    return NVIDIA.parse(text)
