@@ -176,14 +176,14 @@ def _fill(part: _Part, samples: Samples) -> tuple[bytes, list[int]]:
     for resource, metrics in part.resources.items():
         scope = _field(pb.ScopeMetrics.SCOPE_FIELD_NUMBER, [SCOPE.SerializeToString()])
         for envelope, points in metrics.items():
-            data = _field(envelope.data_field, [*_data_points(points, samples), envelope.after_points])
+            data = _field(envelope.data_field, [_data_points(points, samples), envelope.after_points])
             scope += _field(pb.ScopeMetrics.METRICS_FIELD_NUMBER, [envelope.identity, *data])
         scopes = _field(pb.ResourceMetrics.SCOPE_METRICS_FIELD_NUMBER, scope)
         request += _field(pb.MetricsData.RESOURCE_METRICS_FIELD_NUMBER, [resource, *scopes])
     return b"".join(request), part.rows
 
 
-def _data_points(points: list[tuple[int, bytes]], samples: Samples) -> list[bytes]:
+def _data_points(points: list[tuple[int, bytes]], samples: Samples) -> bytes:
     pieces: list[bytes] = []
     for row, attributes in points:
         start, time, value = samples.starts[row], samples.times[row], samples.values[row]
@@ -195,7 +195,7 @@ def _data_points(points: list[tuple[int, bytes]], samples: Samples) -> list[byte
         else:
             numbers = _WITHOUT_START.pack(_TIME, time, _DOUBLE, value)
         pieces += _prefix(_DATA_POINTS, len(numbers) + len(attributes)), numbers, attributes
-    return pieces
+    return b"".join(pieces)
 
 
 def _histogram_or_mark(samples: Samples, row: int, attributes: bytes) -> bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 
@@ -21,6 +22,7 @@ def family_name(metric: Metric) -> str:
     return name
 
 
+@functools.lru_cache(maxsize=1024)
 def header(metric: Metric) -> bytes:
     name = family_name(metric)
     text = f"# TYPE {name} {metric.prometheus_type}\n"
@@ -46,11 +48,9 @@ def labels(attributes: Attributes) -> bytes:
 
 
 def number(value: float) -> bytes:
-    if not math.isfinite(value):
-        return _NOT_FINITE[str(value)]
-    if value % 1 == 0 and -1e20 < value < 1e20:
-        return b"%d" % value
-    return b"%a" % value
+    if -1e20 < value < 1e20:
+        return b"%a" % value if value % 1 else b"%d" % value
+    return _NOT_FINITE.get(str(value)) or b"%a" % value
 
 
 def histogram(name: bytes, label_text: bytes, value: Histogram, line_end: bytes) -> bytes:
