@@ -38,16 +38,20 @@ _REQUESTS: dict[signal.Signals, Request] = {
     signal.SIGUSR1: "release",
     signal.SIGUSR2: "resume",
 }
-_M_ARENA_MAX = -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def run(config: Config, *, once: bool = False) -> int:
     """Runs the agent on the main thread, and returns the exit status."""
     logs = config.service.telemetry.logs
     configure_logs(logs.level, logs.encoding)
-    # glibc gives each thread a heap that stays at its peak size. Under the GIL one heap serves as well.
     with contextlib.suppress(AttributeError):  # Another C library.
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+        mallopt = ctypes.CDLL(None).mallopt
+        # glibc gives each thread a heap that stays at its peak size. Under the GIL one heap serves as well.
+        mallopt(_M_ARENA_MAX, 1)
+        # Left to itself, it also keeps free twice the largest block that it has seen, such as /metrics.
+        mallopt(_M_MMAP_THRESHOLD, 2**19)
+        mallopt(_M_TRIM_THRESHOLD, 2**20)
     return _run_once(config) if once else _serve(Agent(config))
 
 
