@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -50,6 +49,8 @@ class RestartNeeded(Exception):
 def nearest(name: str, valid: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest valid one, or else all of them."""
     names = sorted(valid)
+    import difflib  # Only an error needs it.
+
     close = difflib.get_close_matches(name[:100], names, n=1, cutoff=0.5)
     if close:
         return f'did you mean "{close[0]}"?'

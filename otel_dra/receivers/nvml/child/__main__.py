@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import os
 import resource
+import sys
 import threading
 from queue import SimpleQueue
+from types import SimpleNamespace
 from typing import Any
 
 from otel_dra.receivers.nvml import wire
-from otel_dra.receivers.nvml.child.session import Session
 
 
 def main() -> None:
+    # The binding imports this for a search that is never made, and with it 1 MiB of other modules.
+    sys.modules["ctypes.util"] = SimpleNamespace(find_library=None)  # type: ignore[assignment]
+    from otel_dra.receivers.nvml.child.session import Session
+
+    del sys.modules["ctypes.util"]  # A plugin gets the real one.
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A library that keeps crashing must not fill a disk.
     pipe = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever a library prints stays out of the messages.
