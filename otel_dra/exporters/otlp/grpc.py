@@ -70,7 +70,7 @@ class GrpcTransport:
             channel.close()
 
     def rest(self) -> None:
-        # While any channel is open, gRPC's threads poll, at more cost than a new connection with TLS.
+        # While any channel is open, gRPC's threads poll. docs/performance.md has what a new one costs.
         self.close()
 
     def _connect(self) -> grpc.Channel:
