@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from otel_dra.allocation.holders import Directory
 from otel_dra.allocation.resolve import Resolution
-from otel_dra.node.edges import Edge
+from otel_dra.node.edges import Edges
 from otel_dra.node.snapshot import Snapshot
 
 
@@ -18,7 +17,7 @@ class Interval:
     """The node at its end."""
     resolution: Resolution
     """Who held what at its end."""
-    edges: Sequence[Edge]
+    edges: Edges | None
     began: int
     """The time of the booking before, in nanoseconds since the epoch."""
     seconds: float

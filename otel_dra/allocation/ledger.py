@@ -6,7 +6,7 @@ CPUs, and then `waiting`, `reserved` and `energy`.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -27,7 +27,7 @@ from otel_dra.allocation.values import Allocation, Status
 from otel_dra.allocation.vendors import BUILT_IN, Vendors
 from otel_dra.model.readings import Readings
 from otel_dra.node.api.view import Name
-from otel_dra.node.edges import Edge
+from otel_dra.node.edges import Edges
 from otel_dra.node.snapshot import Snapshot
 
 
@@ -67,7 +67,7 @@ class Ledger:
         self._unreported: Cycle | None = None
         self._unreported_seconds = 0.0
 
-    def book(self, snapshot: Snapshot, readings: Mapping[str, Readings], edges: Sequence[Edge] = ()) -> None:
+    def book(self, snapshot: Snapshot, readings: Mapping[str, Readings], edges: Edges | None = None) -> None:
         """Books the time since the last call. The readings and the edges are of that time."""
         now = Moment(snapshot.time, snapshot.monotonic, snapshot.boot_id)
         last = self.last or now
@@ -120,7 +120,7 @@ class Ledger:
 
     def advance(self, snapshot: Snapshot, readings: Mapping[str, Readings]) -> Cycle:
         """Books and reports."""
-        self.book(snapshot, readings)
+        self.book(snapshot, readings, snapshot.edges)
         return self.report()
 
     def _resolve(self, snapshot: Snapshot) -> bool:

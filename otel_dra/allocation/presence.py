@@ -154,10 +154,9 @@ def _as_worked(stay: Stay, account: Account, busy: float) -> Stay:
 
 
 def _since_edge(holder: Holder, interval: Interval, *, arrives: bool) -> float | None:
-    for edge in interval.edges:
-        if edge.pod_uid == holder.pod_uid and edge.arrives == arrives:
-            return _within(interval, interval.snapshot.monotonic - edge.monotonic)
-    return None
+    span = interval.edges.spans.get(holder.pod_uid) if interval.edges else None
+    edge = None if span is None else span.began if arrives else span.ended
+    return None if edge is None else _within(interval, interval.snapshot.monotonic - edge)
 
 
 def _longest(stays: Collection[Stay]) -> float:

@@ -33,6 +33,8 @@ class CpuTimes(Struct, frozen=True, array_like=True, gc=False):
 class CpuReading(Struct, frozen=True, kw_only=True):
     claims: Mapping[str, frozenset[int]]
     """The CPU driver's prepared claims, by claim UID. The same object for as long as they are the same."""
+    ended_claims: Mapping[str, frozenset[int]] = {}
+    """Those that have ended since the last reading, whether or not that had them."""
     topology: Topology = Topology()
     effective: Mapping[str, frozenset[int]] | None = None
     """What each running container's cgroup allows, by container id; None where cgroups are out of sight.

@@ -25,6 +25,14 @@ class Process(Struct, frozen=True):
     """Its mean over the interval, as a fraction of the device; None where the device cannot tell."""
 
 
+class Sample(Struct, frozen=True, array_like=True, gc=False):
+    """A short period, by the clock of `Snapshot.monotonic`, and the fraction of it that a GPU was busy."""
+
+    began: float
+    ended: float
+    busy: float
+
+
 class GpuReading(Struct, frozen=True):
     """A GPU or MIG instance that exists. A lost or stalled one is listed too, with nothing known."""
 
@@ -40,6 +48,8 @@ class GpuReading(Struct, frozen=True):
     """Values as the source gave them, for processors that need more than the catalogue has."""
     instances_listed: bool = True
     """False for a board that did not say now which MIG instances it has. Any given are remembered ones."""
+    samples: Sequence[Sample] = ()
+    """When it was busy since the last reading. They tell apart the work of holders that took turns."""
 
 
 class Readings(Struct, frozen=True):

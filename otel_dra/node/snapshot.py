@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from otel_dra.node.api.view import ApiView
 from otel_dra.node.containers import Containers
+from otel_dra.node.edges import Edges
 from otel_dra.node.podresources import PodResources
 
 
@@ -30,3 +31,5 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     """None where the API server is not used."""
     mig_instances: Mapping[str, tuple[int, int, int]] = {}
     """From `<claim UID>/<device name>` to minor number, GPU instance id and compute instance id."""
+    edges: Edges | None = None
+    """None in a capture that has none."""

@@ -96,7 +96,7 @@ class Agent:
 
     def process(self, snapshot: Snapshot, readings: Mapping[str, Readings]) -> Cycle:
         with self._booking:
-            self._ledger.book(snapshot, readings)
+            self._ledger.book(snapshot, readings, snapshot.edges)
             cycle = self.last = self._with_own_readings(self._ledger.report())
             self._publish(cycle)
         return cycle

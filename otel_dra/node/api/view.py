@@ -26,6 +26,8 @@ class ContainerSpec(Struct, frozen=True, omit_defaults=True):
     id: str = ""
     """The runtime's id, without its scheme."""
     running: bool = False
+    resources: Mapping[str, int] = {}
+    """Its limits of extended resources, such as `nvidia.com/gpu`."""
 
 
 class Pod(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -41,6 +43,10 @@ class Pod(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The allow-listed ones only; so too for `namespace_labels`."""
     namespace_labels: Mapping[str, str] = {}
     containers: tuple[ContainerSpec, ...] = ()
+    started: int = 0
+    """When the kubelet took it on, in nanoseconds since the epoch and to the second; 0 until then."""
+    ended: int = 0
+    """Likewise, when a finished pod let go of its devices."""
 
 
 class Result(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -86,3 +92,5 @@ class ApiView(Struct, frozen=True, kw_only=True):
     """The watch on pods is up, so `pods` is current rather than remembered."""
     awaited: frozenset[Name] = frozenset()
     """Claims on which an answer is on its way: neither had nor failed yet, as at start-up."""
+    pods_awaited: bool = False
+    """The first answer on the node's pods is on its way."""

@@ -15,7 +15,7 @@ from otel_dra.model.attributes import Attributes, Items
 from otel_dra.model.batch import Event, Histogram, Point, Severity
 from otel_dra.model.cpus import CpuReading
 from otel_dra.model.metric import Instrument, Metric, PrometheusType
-from otel_dra.model.readings import GpuReading, Process, Readings
+from otel_dra.model.readings import GpuReading, Process, Readings, Sample
 from otel_dra.model.subjects import Device
 from otel_dra.node.api.view import ApiView, Claim, Name, Pod, Pool
 from otel_dra.node.snapshot import Snapshot
@@ -33,6 +33,7 @@ class RecordedApi(Struct, frozen=True, kw_only=True):
     pools: Sequence[tuple[tuple[str, str], Pool]] = ()
     pods_live: bool = False
     awaited: Sequence[Name] = ()
+    pods_awaited: bool = False
 
 
 class RecordedSnapshot(Snapshot, frozen=True, kw_only=True):
@@ -46,6 +47,7 @@ class RecordedSnapshot(Snapshot, frozen=True, kw_only=True):
             pools=[*snapshot.api.pools.items()],
             pods_live=snapshot.api.pods_live,
             awaited=sorted(snapshot.api.awaited),
+            pods_awaited=snapshot.api.pods_awaited,
         )
         return RecordedSnapshot(**{**asdict(snapshot), "api": api, "deadline": 0.0})
 
@@ -56,6 +58,7 @@ class RecordedSnapshot(Snapshot, frozen=True, kw_only=True):
             pools=dict(self.api.pools),
             pods_live=self.api.pods_live,
             awaited=frozenset(self.api.awaited),
+            pods_awaited=self.api.pods_awaited,
         )
         return Snapshot(**{**asdict(self), "api": api})
 
@@ -101,6 +104,7 @@ class RecordedGpu(Struct, frozen=True, omit_defaults=True):
     processes: Sequence[Process] | None = None
     fields: Mapping[str, int | float | str] = {}
     instances_listed: bool = True
+    samples: Sequence[Sample] = ()
 
 
 _OF_GPU = RecordedGpu.__struct_fields__[1:]
