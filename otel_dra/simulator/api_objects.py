@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
@@ -38,6 +39,8 @@ def pod_object(pod: LivePod, machine: Scenario) -> Object:
     named = {claim.name: f"claim-{n}" for n, claim in enumerate(spec.claims) if not claim.extended_resource}
     states = {c.spec.name: (c.id, "terminated") for c in pod.ended}
     states.update((c.spec.name, (c.id, "running")) for c in pod.running)
+    started = _timestamp(machine, spec.start)
+    ended = _timestamp(machine, spec.end) if pod.finished and spec.end is not None else ""
 
     def declared(container: Container) -> Object:
         uses = [
@@ -46,12 +49,14 @@ def pod_object(pod: LivePod, machine: Scenario) -> Object:
             if name in named
         ]
         restart = {"restartPolicy": "Always"} if container.role == "sidecar" else {}
-        return {"name": container.name, "resources": {"claims": uses} if uses else {}, **restart}
+        resources = {"claims": uses, "limits": _limits(pod, container)}
+        return {"name": container.name, "resources": {k: v for k, v in resources.items() if v}, **restart}
 
     def observed(container: Container) -> Object:
         container_id, state = states.get(container.name, ("", "waiting"))
         known = {"containerID": f"{scheme}://{container_id}"} if container_id else {}
-        return {"name": container.name, "state": {state: {}}, **known}
+        detail = {"finishedAt": ended} if ended and state == "terminated" else {}
+        return {"name": container.name, "state": {state: detail}, **known}
 
     apps = [container for container in spec.containers if container.role == "app"]
     inits = [container for container in spec.containers if container.role != "app"]
@@ -59,6 +64,14 @@ def pod_object(pod: LivePod, machine: Scenario) -> Object:
     status: Object = {
         "phase": "Succeeded" if pod.finished else "Pending" if starting else "Running",
         "qosClass": qos_class(spec),
+        "startTime": started,
+        "conditions": [
+            {
+                "type": "PodReadyToStartContainers",
+                "status": str(pod.prepared and not pod.finished),
+                "lastTransitionTime": ended or started,
+            }
+        ],
         "containerStatuses": list(map(observed, apps)),
         "initContainerStatuses": list(map(observed, inits)),
     }
@@ -160,6 +173,19 @@ def in_version(item: Object, version: str) -> Object:
         for device in item["spec"]["devices"]
     ]
     return {**item, "spec": {**item["spec"], "devices": devices}}
+
+
+def _timestamp(machine: Scenario, moment: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(machine.epoch + moment))
+
+
+def _limits(pod: LivePod, container: Container) -> dict[str, str]:
+    counts = Counter({resource: len(ids) for resource, ids in container.resources.items()})
+    for name, request in claims_of(pod.spec, container):
+        claim = pod.claims[name]
+        if claim.spec.extended_resource:
+            counts[claim.spec.extended_resource] += sum(request in ("", d.request) for d in claim.devices)
+    return {resource: str(count) for resource, count in counts.items()}
 
 
 def _owner(kind: str, namespace: str, name: str) -> Object:

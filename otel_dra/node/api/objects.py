@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Mapping
+from datetime import datetime
 from typing import Literal
 
 from msgspec import Raw, Struct, field
@@ -12,6 +13,7 @@ from otel_dra.node.api.client import decode
 from otel_dra.node.api.view import Claim, ClaimUse, ContainerSpec, Name, Pod, Pool, Result, SliceDevice
 
 _MAX_QUANTITY_LENGTH = 64
+_MAX_INTEGER = 2**63 - 1
 # A ReplicaSet is named after its owner and this label's value.
 _TEMPLATE_HASHES = {"pod-template-hash": "Deployment", "rollouts-pod-template-hash": "Rollout"}
 
@@ -79,6 +81,7 @@ class _Use(_Wire, frozen=True):
 
 class _Resources(_Wire, frozen=True):
     claims: tuple[_Use, ...] = ()
+    limits: dict[str, str | float] | None = None
 
 
 class _Container(_Wire, frozen=True):
@@ -98,8 +101,13 @@ class _PodSpec(_Wire, frozen=True):
     resource_claims: tuple[_PodClaim, ...] = ()
 
 
+class _Terminated(_Wire, frozen=True):
+    finished_at: str | None = None
+
+
 class _State(_Wire, frozen=True):
     running: _Wire | None = None
+    terminated: _Terminated | None = None
 
 
 class _ContainerStatus(_Wire, frozen=True):
@@ -118,8 +126,16 @@ class _ExtendedClaim(_Wire, frozen=True):
     request_mappings: tuple[_RequestMapping, ...] | None = None
 
 
+class _Condition(_Wire, frozen=True):
+    type: str = ""
+    status: str = ""
+    last_transition_time: str | None = None
+
+
 class _PodStatus(_Wire, frozen=True):
     phase: str = ""
+    start_time: str | None = None
+    conditions: tuple[_Condition, ...] | None = None
     container_statuses: tuple[_ContainerStatus, ...] = ()
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[_PodClaim, ...] = ()
@@ -221,7 +237,10 @@ def parse_pod(data: bytes | Raw, labels: Collection[str]) -> PodRecord:
         ]
         state = states.get(container.name, _ContainerStatus())
         running = state.state.running is not None
-        return ContainerSpec(container.name, role, tuple(uses), state.id.rpartition("://")[2], running)
+        resources = _extended_resources(container.resources.limits or {})
+        return ContainerSpec(
+            container.name, role, tuple(uses), state.id.rpartition("://")[2], running, resources
+        )
 
     containers = (
         *(reduce(c, "sidecar" if c.restart_policy == "Always" else "init") for c in pod.spec.init_containers),
@@ -231,12 +250,15 @@ def parse_pod(data: bytes | Raw, labels: Collection[str]) -> PodRecord:
     notes = meta.annotations or _Annotations()
     static_uid = "" if notes.mirror is None else notes.hash or notes.mirror
     controller = None if static_uid else meta.controller()
+    finished = status.phase in ("Succeeded", "Failed")
     reduced = Pod(
         uid=static_uid or meta.uid,
-        finished=status.phase in ("Succeeded", "Failed"),
+        finished=finished,
         workload=_workload(controller, meta.labels or {}) if controller else None,
         labels=meta.allowed(labels),
         containers=containers,
+        started=_nanoseconds(status.start_time),
+        ended=_ended(status) if finished else 0,
     )
     names = sorted({*claims.values(), extended.resource_claim_name} - {""})
     return PodRecord(reduced, tuple(names), controller.uid if controller else "")
@@ -296,6 +318,38 @@ def _workload(controller: _Owner, labels: Mapping[str, str]) -> tuple[str, str]:
         ):
             return kind, controller.name.removesuffix(f"-{labels[label]}")
     return controller.kind, controller.name
+
+
+def _ended(status: _PodStatus) -> int:
+    """When its sandbox went. Until the kubelet has said so, when its last container did."""
+    states = (container.state for container in (*status.init_container_statuses, *status.container_statuses))
+    times = [state.terminated.finished_at for state in states if state.terminated]
+    times += [
+        condition.last_transition_time
+        for condition in status.conditions or ()
+        if (condition.type, condition.status) == ("PodReadyToStartContainers", "False")
+    ]
+    return max(map(_nanoseconds, times), default=0)
+
+
+def _nanoseconds(written: str | None) -> int:
+    """0 for what is no time since the epoch."""
+    try:
+        moment = datetime.fromisoformat(written or "")
+    except ValueError:
+        return 0
+    nanoseconds = int(moment.timestamp()) * 10**9 if moment.tzinfo else 0
+    return nanoseconds if 0 < nanoseconds <= _MAX_INTEGER else 0
+
+
+def _extended_resources(limits: Mapping[str, str | float]) -> dict[str, int]:
+    """Kubernetes' own resources have no domain, or one that ends in `kubernetes.io`."""
+    written = [
+        (name, limit) for name, limit in limits.items() if "/" in name and "kubernetes.io/" not in name
+    ]
+    if not written:
+        return {}
+    return {name: int(count) for name, count in _quantities(written).items() if 1 <= count <= _MAX_INTEGER}
 
 
 def _device(detail: _DeviceDetail) -> SliceDevice:

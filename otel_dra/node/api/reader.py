@@ -156,7 +156,7 @@ class ApiReader:
 
     def _build(self, now: float) -> ApiView:
         expected = () if self._down else self._claims.expected(now - self._timing.awaited)
-        state = ([part.revision for part in self._parts], self._pods.live, expected)
+        state = ([part.revision for part in self._parts], self._pods.live, self._pods.tried, expected)
         if state != self._built_from:
             self._built_from = state
             claims = self._claims.values()
@@ -166,6 +166,7 @@ class ApiReader:
                 pools=objects.pools_of(self._slices.objects.values()),
                 pods_live=self._pods.live,
                 awaited=frozenset(name for name in expected if name not in claims),
+                pods_awaited=not self._pods.tried,
             )
             if view != self._view:
                 self._view = view

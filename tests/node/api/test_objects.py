@@ -82,6 +82,34 @@ def test_containers_have_their_roles_ids_and_states():
     assert {name for name in PODS if pod(name).pod.finished} == {"finished"}
 
 
+def test_a_finished_pod_held_its_devices_from_its_start_until_its_sandbox_went():
+    finished = pod("finished").pod
+    assert finished.started == 1_798_176_711 * 10**9
+    assert finished.ended - finished.started == 4 * 10**9
+    assert pod("finished", status={"conditions": None}).pod.ended - finished.started == 3 * 10**9
+
+
+def test_a_pod_that_has_no_sandbox_yet_has_not_ended():
+    assert (pod("broken").pod.started, pod("broken").pod.ended) == (1_798_176_711 * 10**9, 0)
+
+
+@pytest.mark.parametrize(
+    "written", [None, "", "noon", "2026-12-25T05:31:51", "0001-01-01T00:00:00Z", "9999-01-01T00:00:00Z"]
+)
+def test_an_impossible_start_is_no_start(written):
+    assert pod(status={"startTime": written}).pod.started == 0
+
+
+def test_only_the_limits_of_extended_resources_are_kept():
+    item = copy.deepcopy(PODS["pod1"])
+    native = {"cpu": "1", "hugepages-2Mi": "4Mi", "kubernetes.io/batch-cpu": "1"}
+    odd = {"a.io/none": "0", "a.io/word": "x", "a.io/huge": "1e30"}
+    extended = {"nvidia.com/gpu": "2", "nvidia.com/gpumem": "3k"}
+    item["spec"]["containers"][0]["resources"]["limits"] = native | odd | extended
+    (container,) = parse_pod(encoded(item), ()).pod.containers
+    assert container.resources == {"nvidia.com/gpu": 2, "nvidia.com/gpumem": 3000}
+
+
 def test_a_template_with_no_claim_yet_names_nothing():
     record = pod(status={"resourceClaimStatuses": [{"name": "gpu"}]})
     assert record.claims == record.pod.containers[0].claims == ()

@@ -84,6 +84,19 @@ def test_a_change_that_attribution_ignores_keeps_the_view():
         assert reader.view().pods["team-a", "p"].labels == {"team": "x"}
 
 
+def test_a_finished_pod_still_says_when_it_ran_and_what_it_asked_for():
+    container = Container(resources={"nvidia.com/gpu": [gpu_uuid(0)]})
+    job = Pod(namespace="team-a", name="p", containers=[container], start=3, end=8)
+    with node_of(job) as node, Reader(node.api.kubeconfig) as reader:
+        epoch = node.time_ns() // 10**9
+        node.advance(4)
+        assert reader.view().pods["team-a", "p"].ended == 0
+        node.advance(6)
+        pod = reader.view().pods["team-a", "p"]
+    assert (pod.started, pod.ended) == ((epoch + 3) * 10**9, (epoch + 8) * 10**9)
+    assert pod.containers[0].resources == {"nvidia.com/gpu": 1}
+
+
 def test_each_job_costs_one_request_and_is_forgotten():
     jobs = [pod_with(f"j{n}", gpu_claim(f"j{n}-gpu", 0), start=n, end=n + 1, lingers=1) for n in range(20)]
     with node_of(*jobs) as node, Reader(node.api.kubeconfig) as reader:
@@ -237,6 +250,17 @@ def test_during_the_jitter_nothing_is_asked_and_claims_are_awaited_for_a_bounded
         reader.until(lambda view: not view.awaited)
         assert not node.api.requests
         assert not reader.telemetry.sources
+
+
+@pytest.mark.parametrize("denied", [set(), {"pods"}], ids=["answered", "failed"])
+def test_pods_are_awaited_until_their_watch_has_answered_or_failed(denied):
+    with node_of() as node:
+        node.api.denied = denied
+        with Reader(node.api.kubeconfig, jitter=1e9) as reader:
+            assert reader.view().pods_awaited
+        with Reader(node.api.kubeconfig) as reader:
+            view = reader.view()
+        assert (view.pods_awaited, view.pods_live) == (False, not denied)
 
 
 def test_close_ends_the_threads_and_the_watches():
