@@ -18,6 +18,9 @@ from otel_dra.node.cdi import Claims, CpuSpecs
 from otel_dra.node.inotify import REMOVED, WRITTEN, Inotify
 
 SIZE_BOUNDS = tuple(float(2**power) for power in range(11))
+MAX_ENDED_CLAIMS = 1024
+MAX_ENDED_CPUS = 32768
+"""Summed over the claims that have ended since the last reading."""
 
 _SINGLE_FILE = "dra.cpu.json"
 _CLAIM_FILE = re.compile(r"dra\.k8s\.io-cpu_claim-(.+)\.json")
@@ -32,6 +35,8 @@ class Observed(Struct, frozen=True):
     unprepared: int
     sizes: Histogram
     """CPUs per claim, of every claim that was read."""
+    ended: Claims = {}
+    """Those that have ended since the last reading, whether or not that had them."""
 
 
 class ClaimWatch:
@@ -43,6 +48,8 @@ class ClaimWatch:
         self._thread: threading.Thread | None = None
         self._closing = False
         self._known: Claims | None = None
+        self._ended: dict[str, frozenset[int]] = {}
+        self._ended_cpus = 0
         self._prepared = self._unprepared = self._cpus = 0
         self._buckets = [0] * (len(SIZE_BOUNDS) + 1)
 
@@ -83,7 +90,8 @@ class ClaimWatch:
                     f"the CPU driver's specs in {self._specs.directory} cannot be read; run as UID 0"
                 )
             sizes = Histogram(SIZE_BOUNDS, tuple(self._buckets), self._cpus)
-            return Observed(claims, self._specs.exists, self._prepared, self._unprepared, sizes)
+            ended, self._ended, self._ended_cpus = self._ended, {}, 0
+            return Observed(claims, self._specs.exists, self._prepared, self._unprepared, sizes, ended)
 
     def _follow(self, inotify: Inotify) -> None:
         while not self._closing:
@@ -118,9 +126,18 @@ class ClaimWatch:
         ended = known.keys() - claims.keys() - self._specs.in_doubt
         self._prepared += 0 if self._known is None else len(new)
         self._unprepared += len(ended)
+        for uid in ended:
+            self._keep_ended(uid, known[uid])
         present = {uid: cpus for uid, cpus in {**known, **claims}.items() if uid not in ended}
         self._known = known if present == known else present
         return self._known
+
+    def _keep_ended(self, uid: str, cpus: frozenset[int]) -> None:
+        if len(self._ended) >= MAX_ENDED_CLAIMS or self._ended_cpus + len(cpus) > MAX_ENDED_CPUS:
+            self._telemetry.discard("cdi", "failed")
+            return
+        self._ended[uid] = cpus
+        self._ended_cpus += len(cpus)
 
     def _cannot_watch(self, error: OSError) -> None:
         self._telemetry.warn(

@@ -52,6 +52,28 @@ def test_a_short_claim_in_the_single_file_is_counted_between_cycles(tmp_path, wa
     assert watch.read().sizes.sum == 2
 
 
+def test_claims_that_have_ended_keep_their_cpus_for_one_reading(tmp_path, watch):
+    old = write_claim(tmp_path, "old", "1")
+    watch.read()
+    short = write_claim(tmp_path, "short", "2-3")
+    wait_for(lambda: watch._prepared == 1, "the watcher to read it")
+    old.unlink()
+    short.unlink()
+    assert watch.read().ended == {"old": {1}, "short": {2, 3}}
+    assert watch.read().ended == {}
+
+
+@pytest.mark.parametrize(("limit", "kept"), [("MAX_ENDED_CLAIMS", 4), ("MAX_ENDED_CPUS", 2)])
+def test_only_so_many_ended_claims_are_kept(tmp_path, watch, monkeypatch, limit, kept):
+    monkeypatch.setattr(cpu_claims, limit, 4)
+    paths = [write_claim(tmp_path, f"uid-{number}", "1-2") for number in range(6)]
+    watch.read()
+    for path in paths:
+        path.unlink()
+    observed = watch.read()
+    assert (len(observed.ended), observed.unprepared) == (kept, 6)
+
+
 def test_a_spec_that_is_rewritten_or_spoilt_for_a_while_is_one_claim(tmp_path, watch):
     watch.read()
     path = write_claim(tmp_path, "a", "1")

@@ -6,6 +6,8 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from otel_dra.model.attributes import Attributes
 from otel_dra.model.batch import Point
 from otel_dra.model.catalog import cpu as catalog
@@ -86,6 +88,8 @@ class CpusetReceiver:
             self._inputs = inputs
             self._recount(claims, topology, snapshot)
         reading = self._read_containers(claims or {}, topology, snapshot)
+        if observed and observed.ended:
+            reading = replace(reading, ended_claims=observed.ended)
 
         points = list(self._gauges)
         if observed:
