@@ -93,7 +93,7 @@ class Bench:
     def rewrite(self, scenario):
         self.put("scenario.json", json.dumps({"epoch": EPOCH, "clock_file": str(self._clock), **scenario}))
 
-    def read(self, at=None, patience=PATIENCE, clock_error=0):
+    def read(self, at=None, patience=PATIENCE, clock_error=0, edges=None):
         """A cycle at this time of the story; by default an interval after the last."""
         self.now = self.now + self.interval if at is None else at
         self.put("clock", str(self.now))
@@ -101,6 +101,7 @@ class Bench:
             time=nanoseconds(self.now + clock_error),
             monotonic=1000 + self.now,
             deadline=time.monotonic() + patience,
+            edges=edges,
         )
         return Seen(self.receiver.read(snapshot))
 

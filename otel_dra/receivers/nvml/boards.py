@@ -17,6 +17,7 @@ from otel_dra.receivers.nvml.counters import Counters
 from otel_dra.receivers.nvml.driver import Driver
 from otel_dra.receivers.nvml.owners import Owners
 from otel_dra.receivers.nvml.supervisor import Answer
+from otel_dra.receivers.nvml.turnover import Turnover, samples_of
 from otel_dra.receivers.nvml.xids import XidRecord
 
 
@@ -62,7 +63,14 @@ class KnownBoard:
             )
         )
 
-    def read(self, answer: Answer, snapshot: Snapshot, points: list[Point], gpus: list[GpuReading]) -> None:
+    def read(
+        self,
+        answer: Answer,
+        snapshot: Snapshot,
+        turnover: Turnover,
+        points: list[Point],
+        gpus: list[GpuReading],
+    ) -> None:
         reading, continuous = answer.reading, answer.continuous
         if reading.instances is not None and reading.slices != self.device.slices:
             self._become(replace(self.device, mig_mode=bool(reading.slices), slices=reading.slices))
@@ -75,11 +83,12 @@ class KnownBoard:
             series.derive(fields, busy) | self._counters.totals, self._counters.starts
         )
         energy = fields[f.ENERGY] / 1000 if f.ENERGY in fields else None
-        processes = self._owners.processes(use, continuous)
+        # The driver keeps its processes' use for seconds only, and does not say when some is missing.
+        processes = self._owners.processes(use, continuous and turnover.watched, turnover.containers)
+        samples = samples_of(use, snapshot) if continuous else ()
         listed = reading.instances is not None
-        gpus.append(
-            GpuReading(self.device, busy, energy, fields.get(f.MEMORY_USED), processes, fields, listed)
-        )
+        memory = fields.get(f.MEMORY_USED)
+        gpus.append(GpuReading(self.device, busy, energy, memory, processes, fields, listed, samples))
         if reading.instances is None:
             gpus += [GpuReading(device) for device in self.instances()]
             return
@@ -93,9 +102,8 @@ class KnownBoard:
             busy = use.busy if continuous else None
             points += rows.points(series.derive(use.fields, busy), {}, bare=shared)
             memory = None if shared else use.fields.get(f.MEMORY_USED)
-            gpus.append(
-                GpuReading(rows.device, busy, None, memory, owners.processes(use, continuous), use.fields)
-            )
+            processes = owners.processes(use, continuous, turnover.containers)
+            gpus.append(GpuReading(rows.device, busy, None, memory, processes, use.fields))
 
     def instances(self) -> list[Device]:
         return [rows.device for rows, _ in self._instances.values()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 
 from otel_dra.model.readings import Process
@@ -36,9 +37,13 @@ class Owners:
         self._proc = str(host_root / "proc")
         self._known: dict[int, _Owner] = {}
 
-    def processes(self, use: wire.Use, continuous: bool) -> list[Process] | None:
+    def processes(
+        self, use: wire.Use, continuous: bool, started_in: Mapping[int, str] | None = None
+    ) -> list[Process] | None:
+        """`started_in` has the containers of processes that may have ended before they could be looked up."""
         if use.processes is None:
             return None
+        started_in = started_in or {}
         shares = use.shares if continuous else None
         last, self._known = self._known, {}
         found = []
@@ -46,11 +51,12 @@ class Owners:
             owner = self._look_up(pid, last.get(pid))
             if owner is not None:
                 self._known[pid] = owner
-            found.append(_process(owner, memory, None if shares is None else shares.get(pid, 0.0)))
+            share = None if shares is None else shares.get(pid, 0.0)
+            found.append(_process(owner, started_in.get(pid, ""), memory, share))
         # These have left the device. Whatever has their PID now may be another process.
         for pid, share in (shares or {}).items():
             if pid not in use.processes:
-                found.append(_process(last.get(pid), 0, share))
+                found.append(_process(last.get(pid), started_in.get(pid, ""), 0, share))
         return found
 
     def _look_up(self, pid: int, last: _Owner | None) -> _Owner | None:
@@ -74,7 +80,7 @@ class Owners:
             return b""
 
 
-def _process(owner: _Owner | None, memory: int | None, utilization: float | None) -> Process:
+def _process(owner: _Owner | None, started_in: str, memory: int | None, utilization: float | None) -> Process:
     if owner is None:
-        return Process("", False, memory, utilization)
+        return Process(started_in, False, memory, utilization)
     return Process(owner[1], not owner[1], memory, utilization)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from typing import Literal
@@ -20,6 +21,7 @@ from otel_dra.receivers.nvml.boards import KnownBoard
 from otel_dra.receivers.nvml.driver import Driver
 from otel_dra.receivers.nvml.owners import sees_host_pids
 from otel_dra.receivers.nvml.supervisor import STUCK, Outcome, Supervisor
+from otel_dra.receivers.nvml.turnover import Turnover, turnover_since
 from otel_dra.receivers.nvml.xids import Arrivals
 
 SHORTEST_DEFAULT_STALL = 5.0
@@ -67,16 +69,20 @@ class NvmlReceiver:
         self._boards: dict[str, KnownBoard] = {}
         self._host_pids = {"true": True, "false": False}.get(str(config.host_pids).lower())
         self._read_at = 0
+        self._last_monotonic = -math.inf
 
     def read(self, snapshot: Snapshot) -> Readings:
         now = time.monotonic()
         left = max((snapshot.deadline or now + self._context.interval) - now, 0.0)
         release_file = self._config.release_file
+        turnover = turnover_since(self._last_monotonic, snapshot.edges)
+        self._last_monotonic = snapshot.monotonic
         try:
             outcome = self._supervisor.read(
                 snapshot.monotonic,
                 now + left - min(_TIME_TO_RETURN, left / 4),
                 processes=self._reads_processes(),
+                samples=turnover.has_edge,
                 release=bool(release_file and os.path.lexists(release_file)),
             )
         except (SourceError, RestartNeeded):
@@ -87,7 +93,7 @@ class NvmlReceiver:
                     board.finish(None, snapshot.time, points)
                 return Readings(points, events)
             raise
-        return self._report(outcome, snapshot)
+        return self._report(outcome, snapshot, turnover)
 
     def release(self) -> None:
         """Lets go of NVML at once, until `resume`. Safe from any thread."""
@@ -115,7 +121,7 @@ class NvmlReceiver:
                 )
         return bool(self._host_pids)
 
-    def _report(self, outcome: Outcome, snapshot: Snapshot) -> Readings:
+    def _report(self, outcome: Outcome, snapshot: Snapshot, turnover: Turnover) -> Readings:
         context = self._context
         for index, identity in outcome.identities.items():
             if identity.uuid not in self._boards:
@@ -132,7 +138,7 @@ class NvmlReceiver:
         for uuid, board in sorted(self._boards.items(), key=lambda item: item[1].device.index):
             if uuid in answers:
                 states[uuid] = wire.OK
-                board.read(answers[uuid], snapshot, points, gpus)
+                board.read(answers[uuid], snapshot, turnover, points, gpus)
             elif self._driver.is_passed_through(board.device.pci_address):
                 del self._boards[uuid]
             else:

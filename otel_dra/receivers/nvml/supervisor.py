@@ -91,10 +91,12 @@ class Supervisor:
         self._mismatched_with: str | None = None
         self._mismatch_is_news = False
 
-    def read(self, monotonic: float, until: float, *, processes: bool, release: bool) -> Outcome:
+    def read(
+        self, monotonic: float, until: float, *, processes: bool, samples: bool, release: bool
+    ) -> Outcome:
         self._cycle += 1
         budget = min(max(until - time.monotonic(), 0.0), self._limit)
-        request = wire.Request(self._cycle, monotonic, budget, processes)
+        request = wire.Request(self._cycle, monotonic, budget, processes, samples)
         self._killed = [child for child in self._killed if not child.gone()]
         for child in self._children():
             child.begin_cycle()

@@ -58,6 +58,8 @@ class Request(NamedTuple):
     budget: float
     """Seconds for which the agent will wait."""
     processes: bool
+    samples: bool = False
+    """Whether to say when each board was busy, and not only how much."""
 
 
 class Identity(NamedTuple):
@@ -90,6 +92,10 @@ class Use(NamedTuple):
     """Bytes, by PID."""
     shares: dict[int, float] | None = None
     """The mean utilisation since the child's last reading, by PID."""
+    samples: tuple[tuple[int, int, int], ...] = ()
+    """The start, the end and the percentage of each period since then. They are all there, or none is."""
+    time: int = 0
+    """When the samples were read. Like their times, it is the library's, in µs."""
 
 
 class Reading(NamedTuple):

@@ -81,15 +81,15 @@ class Board:
             self.gpm.close()
         self.handle, self.gpm, self.primed, self._gpm_spans_interval = None, None, False, False
 
-    def top_up(self, processes: bool) -> None:
+    def top_up(self, last: wire.Request) -> None:
         """Empties the sample buffers, which are shorter than a long interval."""
         if self.handle is None or self._slices:
             return
         try:
             now = queries.read_fields(Calls(), self.handle, {})
-            if self.gpm is None:
+            if self.gpm is None or last.samples:
                 self._samples.collect_device(self._calls, self.handle, now)
-            if processes:
+            if last.processes:
                 self._samples.collect_processes(self._calls, self.handle, now)
         except BoardLost:
             self._lost = True
@@ -152,8 +152,10 @@ class Board:
         queries.read_utilization(calls, handle, fields)
         queries.read_memory(calls, handle, fields)
         busy = self._gpm_busy(fields)
-        if busy is None:
+        if busy is None or request.samples:
             samples.collect_device(calls, handle, now)
+        periods = samples.periods() if request.samples else ()
+        if busy is None:
             busy = samples.take_busy()
         else:
             samples.skip_device(now)
@@ -162,9 +164,10 @@ class Board:
         if busy is None and short and f.GPU_UTILIZATION in fields:
             busy = fields[f.GPU_UTILIZATION] / 100
         if not request.processes:
-            return wire.Use(fields, busy)
+            return wire.Use(fields, busy, samples=periods, time=now)
         samples.collect_processes(calls, handle, now)
-        return wire.Use(fields, busy, queries.read_processes(calls, handle), samples.take_shares(busy))
+        processes = queries.read_processes(calls, handle)
+        return wire.Use(fields, busy, processes, samples.take_shares(busy), periods, now)
 
     def _gpm_busy(self, fields: wire.Fields) -> float | None:
         percent: float | None = fields.get(f.GRAPHICS_ACTIVITY)

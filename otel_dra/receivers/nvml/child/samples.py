@@ -10,6 +10,8 @@ from otel_dra.receivers.nvml.child.calls import Calls
 
 _LONGEST_GAP = 2_500_000
 """Microseconds. The driver samples at least once a second, so past this some samples are gone."""
+_MAX_PERIODS = 4096
+"""Over ten minutes, at the driver's fastest rate."""
 
 
 class Samples:
@@ -19,6 +21,7 @@ class Samples:
         self._newest = 0
         self._busy = self._covered = 0.0
         self._whole = False
+        self._periods: list[tuple[int, int, int]] = []
         self._processes_since = 0
         self._shares: dict[int, float] = {}
         self._shares_covered = 0.0
@@ -44,14 +47,21 @@ class Samples:
                 self._whole = False
             self._busy += span * percent / 100
             self._covered += span
+            if len(self._periods) < _MAX_PERIODS:
+                self._periods.append((self._newest, stamp, percent))
             self._newest = stamp
         if now - self._newest > _LONGEST_GAP:
             self._whole = False
+
+    def periods(self) -> tuple[tuple[int, int, int], ...]:
+        """What `take_busy` will make its mean of. A part of them would favour whoever ran in that part."""
+        return tuple(self._periods) if self._whole and len(self._periods) < _MAX_PERIODS else ()
 
     def take_busy(self) -> float | None:
         """The busy fraction since the last call, unless samples are missing."""
         busy = self._busy / self._covered if self._whole and self._covered else None
         self._busy = self._covered = 0.0
+        self._periods.clear()
         self._whole = self._newest > 0
         return busy
 
