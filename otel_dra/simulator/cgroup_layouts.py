@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from otel_dra.model.errors import nearest
@@ -73,6 +74,10 @@ class CgroupLayout:
         directory = f"{MOUNT}/cpuset/{path}" if self.v1 else f"{MOUNT}/{path}"
         names = ("cpuset.cpus", "cpuset.effective_cpus" if self.v1 else "cpuset.cpus.effective")
         return {f"{directory.rstrip('/')}/{name}": f"{cpus}\n" for name in names}
+
+    def procs_file(self, path: str, pids: Iterable[int]) -> tuple[str, str]:
+        directory = f"{MOUNT}/cpuset/{path}" if self.v1 else f"{MOUNT}/{path}"
+        return f"{directory}/cgroup.procs", "".join(f"{pid}\n" for pid in pids)
 
     def usage_file(self, path: str, seconds: float) -> tuple[str, str]:
         if self.v1:

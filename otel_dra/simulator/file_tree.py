@@ -26,7 +26,7 @@ class FileTree:
         self._staging = f"{root}.staging"
         self._permanent = {"", *permanent}
         self._written: dict[str, str | Link] = {}
-        self._groups: dict[str, Mapping[Hashable, Files]] = {}
+        self._groups: dict[str, dict[Hashable, Files]] = {}
         for directory in self._permanent:
             (root / directory).mkdir(parents=True, exist_ok=True)
 
@@ -48,6 +48,11 @@ class FileTree:
                     self._remove(path)
         for path, content in added.items():
             self.write(path, content)
+
+    def drop(self, group: str, key: Hashable) -> None:
+        """Removes one key's files, ahead of the next `mirror`."""
+        for path in self._groups[group].pop(key):
+            self._remove(path)
 
     def write(self, path: str, content: str | Link) -> None:
         last = self._written.get(path)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
+from collections.abc import Callable
 from pathlib import Path
 
 from otel_dra.model.cpulist import format_cpu_list
@@ -10,6 +10,7 @@ from otel_dra.simulator.cgroup_layouts import MOUNT, CgroupLayout
 from otel_dra.simulator.cpu_time import TICKS, UPTIME, CpuTime
 from otel_dra.simulator.drivers import CDI_DIRECTORY, capability_minors
 from otel_dra.simulator.file_tree import Files, FileTree, Link
+from otel_dra.simulator.pod_cgroups import PodCgroups
 from otel_dra.simulator.present import LivePod, LiveProcess, Present
 from otel_dra.simulator.scenario import Scenario, stable_uid
 
@@ -22,10 +23,11 @@ class Host:
         self._present = present
         self._cpu_time = cpu_time
         self._machine: Scenario | None = None
-        self._pod_paths: dict[str, str] = {}
+        self._cgroups = PodCgroups(self._tree, present, cpu_time)
 
-    def sync(self) -> None:
-        """Writes what has come, gone or changed, in the order in which a pod's parts appear."""
+    def sync(self, after_removal: Callable[[], None] = lambda: None) -> None:
+        """Writes what has gone, come or changed, in the order of a real node, up to the log links."""
+        self._cgroups.remove(after_removal)
         present, mirror = self._present, self._tree.mirror
         if present.machine is not self._machine:
             self._machine = present.machine
@@ -44,19 +46,14 @@ class Host:
             lambda _: present.drivers.node_specs(cpu_claims, present.instances),
         )
 
-        pods = [pod for pod in present.pods.values() if not pod.finished]
-        pool = format_cpu_list(present.shared_pool)
-        mirror("cgroups", ((pod, pool) for pod in pods), lambda key: self._cgroups(*key))
-        self._pod_paths = {pod.uid: self._pod_paths[pod.uid] for pod in pods}
-        mirror("links", present.pods.values(), self._log_links)
+        self._cgroups.add(self._layout)
         mirror("processes", present.processes, self._process)
 
+    def sync_links(self) -> None:
+        self._tree.mirror("links", self._present.pods.values(), self._log_links)
+
     def sync_cpu_time(self) -> None:
-        for pod, container in self._cpu_time.active:
-            pod_path = self._pod_paths[pod.uid]
-            self._tree.write(*self._layout.usage_file(pod_path, self._cpu_time.used(pod.uid)))
-            for path in self._layout.container_paths(pod_path, container.id):
-                self._tree.write(*self._layout.usage_file(path, self._cpu_time.used(container.id)))
+        self._cgroups.write_usage()
         self._tree.write("proc/stat", self._cpu_time.proc_stat())
 
     def _machine_files(self) -> Files:
@@ -74,25 +71,6 @@ class Host:
             files[f"{MOUNT}/cpu"] = files[f"{MOUNT}/cpuacct"] = Link("cpu,cpuacct")
         else:
             files[f"{MOUNT}/cgroup.controllers"] = "cpuset cpu io memory pids\n"
-        return files
-
-    def _cgroups(self, pod: LivePod, pool: str) -> Files:
-        layout = self._layout
-        pod_path = self._pod_paths[pod.uid] = layout.pod_path(pod.spec)
-        allowed = {
-            c.id: pool if c.confined_to is None else format_cpu_list(c.confined_to) for c in pod.running
-        }
-        if pod.prepared:
-            # The pause container, which nothing narrows.
-            allowed[hashlib.sha256(pod.uid.encode()).hexdigest()] = self._online
-        groups = [(pod_path, self._online, pod.uid)]
-        for container_id, cpus in allowed.items():
-            groups += [(path, cpus, container_id) for path in layout.container_paths(pod_path, container_id)]
-            groups += [(path, self._online, "") for path in layout.monitor_paths(pod_path, container_id)]
-        files: dict[str, str] = {}
-        for path, cpus, owner in groups:
-            files.update(layout.cpuset_files(path, cpus))
-            files.update([layout.usage_file(path, self._cpu_time.used(owner))])
         return files
 
     def _log_links(self, pod: LivePod) -> Files:

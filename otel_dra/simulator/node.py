@@ -7,6 +7,7 @@ import os
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -34,6 +35,8 @@ class SimulatedNode:
         self.scenario = scenario
         """The story being played. Change it, or a copy, and pass that to `update`."""
         self.stepped = stepped
+        self.observers: list[Callable[[], None]] = []
+        """A stepped node calls each after a change, while its clock still shows the moment of that change."""
         self._with_api = api
         self._directory = directory
         self._stepped_time = 0.0
@@ -64,7 +67,8 @@ class SimulatedNode:
             if self._with_api:
                 self.api = stack.enter_context(contextlib.closing(SimulatedApiServer(self.directory)))
                 self.api.start()
-            self._show(changed=True)
+            self._show()
+            self._host.sync_cpu_time()
             self.kubelet.start()
             stack.callback(self.kubelet.stop)
             if not self.stepped:
@@ -111,17 +115,18 @@ class SimulatedNode:
         if not self.stepped or seconds < 0:
             raise ValueError("only a stepped node can be advanced, and only forwards")
         with self._lock:
-            self._stepped_time = round(self._stepped_time + seconds, 9)
-            _replace(self._clock_file, repr(self._stepped_time).encode())
-            self._show(self._catch_up())
+            until = round(self._stepped_time + seconds, 9)
+            _replace(self._clock_file, repr(until).encode())
+            self._catch_up(until)
 
     def update(self, scenario: Scenario) -> None:
         """Goes on with another story on the same clock. A pod that it lacks is deleted."""
         with self._lock:
-            self._show(self._catch_up())
+            self._catch_up(self.now())
             self._present.load(self._publish(scenario))
             self._cpu_time.reassess()
-            self._show(changed=True)
+            self._show()
+            self._host.sync_cpu_time()
 
     def _publish(self, scenario: Scenario) -> Scenario:
         """Writes the scenario for the simulated NVML library, and returns a private copy."""
@@ -132,33 +137,44 @@ class SimulatedNode:
         _replace(self.scenario_file, encoded)
         return copy
 
-    def _catch_up(self) -> bool:
-        """Steps from change to change, so that CPU time is right whatever happened in between."""
-        present, now, changed = self._present, self.now(), False
-        while present.now < now:
-            moment = min(present.next_change, now)
+    def _catch_up(self, until: float) -> None:
+        """Steps from change to change, and shows each one if anybody can be looking."""
+        present, unshown = self._present, False
+        in_sight = not self.stepped or bool(self.observers)
+        while present.now < until:
+            moment = self._stepped_time = min(present.next_change, until)
             self._cpu_time.elapse(moment - present.now)
+            if in_sight and moment == present.next_change:
+                self._host.sync_cpu_time()  # What a container used last is in its pod's total as it goes.
             if present.move_to(moment):
                 self._cpu_time.reassess()
-                changed = True
-        return changed
-
-    def _show(self, changed: bool) -> None:
-        if changed:
-            if self._with_api:  # The API server knows of a pod before the kubelet does.
-                self.api.store.show(self._present)
-                if self.stepped and self.api.waits_for_readers:
-                    self.api.wait_until_seen()
-            self._host.sync()
-            self.kubelet.show(self._present)
+                if in_sight:
+                    self._show()
+                unshown = not in_sight
+        if unshown:
+            self._show()
         self._host.sync_cpu_time()
+
+    def _show(self) -> None:
+        if self._with_api:  # The API server knows of a pod before the kubelet does.
+            self.api.store.show(self._present)
+            if self.stepped and self.api.waits_for_readers:
+                self.api.wait_until_seen()
+        self._host.sync(self._tell_observers)
+        self.kubelet.show(self._present)
+        self._host.sync_links()
+        self._tell_observers()
+
+    def _tell_observers(self) -> None:
+        for observer in list(self.observers):
+            observer()
 
     def _follow(self) -> None:
         pause = 0.0
         while not self._closing.wait(pause):
             began = time.thread_time()
             with self._lock:
-                self._show(self._catch_up())
+                self._catch_up(self.now())
                 until_change = self._present.next_change - self.now()
             # The counters are as fresh as a twentieth of a CPU can keep them.
             pause = min(max(0.05, 20 * (time.thread_time() - began)), max(until_change, 0.005))

@@ -12,7 +12,7 @@ import msgspec
 
 from otel_dra.model.cpulist import parse_cpu_list
 from otel_dra.simulator.drivers import AllocatedClaim, Drivers
-from otel_dra.simulator.scenario import Container, Pod, Scenario, stable_uid
+from otel_dra.simulator.scenario import Container, Phase, Pod, Scenario, stable_uid
 from otel_dra.simulator.schedule import Schedule
 from otel_dra.simulator.topology import Topology
 
@@ -34,7 +34,7 @@ class LiveContainer:
 class LivePod:
     spec: Pod
     uid: str
-    finished: bool
+    phase: Phase
     claims: Mapping[str, AllocatedClaim]
     running: tuple[LiveContainer, ...]
     ended: tuple[LiveContainer, ...]
@@ -47,7 +47,15 @@ class LivePod:
 
     @property
     def prepared(self) -> bool:
-        return all(claim.prepared for claim in self.spec.claims)
+        return self.phase != "starting" and all(claim.prepared for claim in self.spec.claims)
+
+    @property
+    def finished(self) -> bool:
+        return self.phase == "finished"
+
+    @property
+    def has_sandbox(self) -> bool:
+        return self.prepared and self.phase in ("running", "stopping")
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +101,15 @@ class Present:
             claim.cpus for pod in scenario.pods for claim in pod.claims
         )
         spans = [(pod.start, pod.end, pod) for pod in scenario.pods]
-        spans += [(pod.end, pod.end + pod.lingers, pod) for pod in scenario.pods if pod.end is not None]
+        for pod in scenario.pods:
+            if pod.end is not None:
+                spans += [(pod.end, pod.end + pod.lingers, pod), (pod.end, pod.listed_until, pod)]
         self._pods = Schedule(spans)
+        gaps: list[tuple[float, float | None, Pod]] = [
+            (pod.start, pod.runs_from, pod) for pod in scenario.pods
+        ]
+        gaps += [(pod.runs_until, pod.end, pod) for pod in scenario.pods if pod.runs_until is not None]
+        self._gaps = Schedule(gaps)
         self._processes = Schedule(
             (process.start or 0.0, process.end, LiveProcess(pid, process.start or 0.0, pod, container))
             for pid, process, pod, container in scenario.processes()
@@ -105,7 +120,8 @@ class Present:
 
     @property
     def next_change(self) -> float:
-        return min(s.next_change for s in (self._pods, self._processes, self._gpus, self._instances))
+        schedules = (self._pods, self._gaps, self._processes, self._gpus, self._instances)
+        return min(schedule.next_change for schedule in schedules)
 
     def move_to(self, now: float) -> bool:
         """Returns whether anything came or went."""
@@ -134,6 +150,7 @@ class Present:
 
     def _settle(self, rebuild: bool) -> None:
         self.processes = self._processes.at(self.now)
+        self._gaps.at(self.now)
         self.gpus = self._gpus.at(self.now)
         self.instances = self._instances.at(self.now)
         specs = {(pod.namespace, pod.name, pod.start): pod for pod in self._pods.at(self.now)}
@@ -142,16 +159,16 @@ class Present:
                 key
                 for key in reservation.users
                 if key in specs
-                and specs[key].exists_at(self.now)
+                and specs[key].phase_at(self.now) != "finished"
                 and any(claim.name == name[1] for claim in specs[key].claims)
             }
             if not reservation.users:
                 del self._reservations[name]
         before, self.pods = self.pods, {}
         for key, spec in specs.items():
-            pod, finished = before.get(key), not spec.exists_at(self.now)
-            if rebuild or pod is None or pod.finished != finished or pod.spec != spec:
-                pod = self._realise(key, spec, finished, pod)
+            pod, phase = before.get(key), spec.phase_at(self.now)
+            if rebuild or pod is None or pod.phase != phase or pod.spec != spec:
+                pod = self._realise(key, spec, phase, pod)
             self.pods[key] = pod
         # The static CPU manager leaves the reserved CPUs in the shared pool, and the CPU driver does not.
         pool = self.topology.online.difference(
@@ -162,31 +179,34 @@ class Present:
         if (pool or self.topology.online) != self.shared_pool:
             self.shared_pool = pool or self.topology.online
 
-    def _realise(self, key: _PodKey, spec: Pod, finished: bool, last: LivePod | None) -> LivePod:
-        since = self.now if last else spec.start
+    def _realise(self, key: _PodKey, spec: Pod, phase: Phase, last: LivePod | None) -> LivePod:
+        since = self.now if last else min(spec.runs_from, self.now)
         claims = {}
         for claim in spec.claims:
             uid = stable_uid("claim", spec.namespace, claim.name, spec.start)
-            if not finished:
+            if phase != "finished":
                 reservation = self._reservations.setdefault((spec.namespace, claim.name), _Reservation(uid))
                 reservation.prepares += key not in reservation.users
                 reservation.users.add(key)
                 uid = reservation.uid
-            claims[claim.name] = self.drivers.allocate(spec.namespace, claim, uid, since)
+            so_far = msgspec.structs.replace(claim, prepared=False) if phase == "starting" else claim
+            claims[claim.name] = self.drivers.allocate(spec.namespace, so_far, uid, since)
         known = {container.id: container for container in (*last.ended, *last.running)} if last else {}
         started = [container for container in spec.containers if container.role == "init"][:1]
         running = []
-        for container in (started or spec.containers) if all(c.prepared for c in spec.claims) else ():
+        prepared = all(claim.spec.prepared for claim in claims.values()) and phase != "starting"
+        for container in (started or spec.containers) if prepared else ():
             container_id = spec.container_id(container)
             earlier = known.pop(container_id, None)
             cpus = _cpus_of(spec, container, claims)
             running.append(
                 LiveContainer(container, container_id, earlier.started if earlier else since, *cpus)
             )
-        if finished:
-            return LivePod(spec, spec.uid, True, claims, (), (*known.values(), *running), frozenset())
         exclusive = parse_cpu_list(spec.cpus).union(*(container.exclusive for container in running))
-        return LivePod(spec, spec.uid, False, claims, tuple(running), tuple(known.values()), exclusive)
+        if phase == "running":
+            return LivePod(spec, spec.uid, phase, claims, tuple(running), tuple(known.values()), exclusive)
+        kept = frozenset() if phase == "finished" else exclusive
+        return LivePod(spec, spec.uid, phase, claims, (), (*known.values(), *running), kept)
 
 
 def claims_of(pod: Pod, container: Container) -> list[tuple[str, str]]:

@@ -97,7 +97,7 @@ class Target(_Part, kw_only=True):
 
 
 class Process(Target, kw_only=True):
-    """It runs for as long as its pod does, unless it has times of its own."""
+    """It runs for as long as its container does, unless it has times of its own."""
 
     load: Load = msgspec.field(default_factory=Load)
     memory_mib: int = 1024
@@ -152,7 +152,12 @@ class Container(_Part, kw_only=True):
     processes: list[Process] = []
 
 
+Phase = Literal["starting", "running", "stopping", "cleaning", "finished"]
+
+
 class Pod(_Span, kw_only=True):
+    """It holds its devices from `start`, when its cgroup is made, to `end`, when its sandbox's goes."""
+
     namespace: str
     name: str
     labels: dict[str, str] = {}
@@ -168,6 +173,34 @@ class Pod(_Span, kw_only=True):
     """The kubelet runs it from a file, and the API server has a mirror of it under another UID."""
     lingers: float = 60.0
     """Seconds after `end` for which it stays, as a finished pod with its log links."""
+    startup: float = 0.0
+    """Seconds after `start` at which its claims are prepared and listed, and its containers start."""
+    shutdown: float = 0.0
+    """Seconds before `end` at which its containers end, which leaves the sandbox."""
+    cleanup: float = 0.0
+    """Seconds after `end` for which its empty cgroup stays, and the kubelet still lists it."""
+
+    @property
+    def runs_from(self) -> float:
+        return round(self.start + self.startup, 9) if self.startup else self.start
+
+    @property
+    def runs_until(self) -> float | None:
+        return round(self.end - self.shutdown, 9) if self.end is not None and self.shutdown else self.end
+
+    @property
+    def listed_until(self) -> float | None:
+        return round(self.end + self.cleanup, 9) if self.end is not None and self.cleanup else self.end
+
+    def phase_at(self, now: float) -> Phase:
+        """For a time after its start."""
+        beginnings: tuple[tuple[Phase, float | None], ...] = (
+            ("finished", self.listed_until),
+            ("cleaning", self.end),
+            ("stopping", self.runs_until),
+            ("running", self.runs_from),
+        )
+        return next((phase for phase, at in beginnings if at is not None and at <= now), "starting")
 
     @property
     def uid(self) -> str:
@@ -233,7 +266,7 @@ class Scenario(_Part, kw_only=True):
         owners = [(pod, c, c.processes) for pod in self.pods for c in pod.containers]
         for pod, container, processes in [(None, None, self.host_processes), *owners]:
             for number, process in enumerate(processes):
-                life = pod or _Span()
+                life = _Span(start=pod.runs_from, end=pod.runs_until) if pod else _Span()
                 start = life.start if process.start is None else process.start
                 end = life.end if process.end is None else process.end
                 name = stable_uid("pid", pod and container and pod.container_id(container), number)
