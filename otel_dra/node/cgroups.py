@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 # A container's directory: `<id>`, `crio-<id>`, `<runtime>-<id>.scope` or `<pod>.slice:<runtime>:<id>`.
 _CONTAINER = re.compile(r"(?:^|[-:])([0-9a-f]{64})(?:\.scope)?$")
@@ -54,7 +55,7 @@ class CgroupTree:
 
     def __init__(self, host_root: Path) -> None:
         self._host_root = host_root
-        self._names: dict[str, tuple[str, str, bool]] = {}
+        self._names: dict[str, Role] = {}
 
     def scan(self) -> tuple[dict[str, str], frozenset[str]]:
         """The containers' paths below the mount, by id, and the UIDs of the pods."""
@@ -70,17 +71,31 @@ class CgroupTree:
             except OSError:  # A cgroup can vanish at any time.
                 continue
             for name in names:
-                container, pod, above = self._names[name] = known.get(name) or _classify(name)
+                container, pod, above = self._names[name] = known.get(name) or classify(name)
                 if pod:
                     pods.add(pod)
                 if container:
                     if pod or in_pod:
                         containers[container] = parent + name
-                elif (pod or above) and parent.count("/") < _MAX_DEPTH:
+                elif (pod or above) and may_descend(parent):
                     pending.append((f"{parent}{name}/", bool(pod)))
         return containers, frozenset(pods)
 
 
-def _classify(name: str) -> tuple[str, str, bool]:
+class Role(NamedTuple):
+    """What a cgroup's name says of it."""
+
+    container: str
+    pod: str
+    above_pods: bool
+
+
+def classify(name: str) -> Role:
     pod = _POD.search(name)
-    return container_id(name), pod[1].replace("_", "-") if pod else "", bool(_ABOVE_PODS.fullmatch(name))
+    uid = pod[1].replace("_", "-") if pod else ""
+    return Role(container_id(name), uid, bool(_ABOVE_PODS.fullmatch(name)))
+
+
+def may_descend(parent: str) -> bool:
+    """Whether pods are sought below the cgroups in this one, whose path ends in a slash."""
+    return parent.count("/") < _MAX_DEPTH

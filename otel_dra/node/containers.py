@@ -11,6 +11,8 @@ from msgspec import Struct
 
 from otel_dra.node.cgroups import CgroupTree
 
+LOG_LINKS = "var/log/containers"
+
 _LINK = re.compile(r"([^_]+)_([^_]+)_(.+)-([0-9a-f]{64})\.log")
 _TARGET = re.compile(r"/[^/_]+_[^/_]+_([^/_]+)/[^/]+/[^/]+$")
 
@@ -39,7 +41,7 @@ class Containers(Struct, frozen=True):
 
 class ContainerReader:
     def __init__(self, host_root: Path) -> None:
-        self.directory = host_root / "var/log/containers"
+        self.directory = host_root / LOG_LINKS
         self._tree = CgroupTree(host_root)
         self._links: dict[str, tuple[str, Container] | None] = {}
         self._last = Containers()
@@ -51,7 +53,7 @@ class ContainerReader:
             names = []
         by_id = self._last.by_id
         if self._links.keys() != set(names):
-            self._links = {name: self._links.get(name) or self._read_link(name) for name in names}
+            self._links = {name: self._links.get(name) or read_link(self.directory, name) for name in names}
             by_id = dict(link for link in self._links.values() if link)
         cgroups, pod_uids = self._tree.scan()
         current = Containers(by_id, cgroups if pod_uids else None, pod_uids or None)
@@ -59,13 +61,15 @@ class ContainerReader:
             self._last = current
         return self._last
 
-    def _read_link(self, name: str) -> tuple[str, Container] | None:
-        match = _LINK.fullmatch(name)
-        if not match:
-            return None
-        path = self.directory / name
-        try:
-            target, started = _TARGET.search(os.readlink(path)), os.lstat(path).st_mtime_ns
-        except OSError:
-            return None
-        return match[4], Container(match[2], match[1], match[3], target[1] if target else "", started)
+
+def read_link(directory: Path, name: str) -> tuple[str, Container] | None:
+    """The container that a log link stands for, and its id."""
+    match = _LINK.fullmatch(name)
+    if not match:
+        return None
+    path = directory / name
+    try:
+        target, started = _TARGET.search(os.readlink(path)), os.lstat(path).st_mtime_ns
+    except OSError:
+        return None
+    return match[4], Container(match[2], match[1], match[3], target[1] if target else "", started)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import threading
 import time
 from collections.abc import Iterable, Mapping
 
@@ -28,6 +29,7 @@ _CLAIM_UID = re.compile(rf"(?:/claim=|/cpu=claim-){_UID}")
 class Kubelet:
     def __init__(self, socket: str) -> None:
         self._socket = socket
+        self._asking = threading.Lock()
         self._channel: grpc.Channel | None = None
         self._decoded: dict[bytes, ListedPod] = {}
         self._last = PodResources()
@@ -36,12 +38,18 @@ class Kubelet:
         self._settled_at = 0.0
 
     def read(self, deadline: float) -> PodResources:
-        """The present answer, by that `time.monotonic()`: the last object again if nothing has changed."""
-        self._notice_restart()
+        """The present answer, by that `time.monotonic()`: the last object again if nothing has changed.
+
+        Threads take turns.
+        """
+        if not self._asking.acquire(timeout=max(deadline - time.monotonic(), 0)):
+            raise SourceError(self._too_slow())
         try:
+            self._notice_restart()
             return self._ask(deadline)
         finally:
             self.close()  # While any channel is open, gRPC's threads wake some 20 times a second.
+            self._asking.release()
 
     def close(self) -> None:
         """From any thread. It cuts short a call in flight."""
@@ -126,8 +134,11 @@ class Kubelet:
             detail = f"the kubelet's reply is over the limit of {MAX_REPLY_BYTES >> 20} MiB"
             return Problem(detail, "upgrade the kubelet to a release that does not repeat a claim's devices")
         if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-            return Problem(f"the kubelet did not answer in time on {socket}", "check its health")
+            return self._too_slow()
         return Problem(f"the kubelet does not answer on {socket} ({error.code().name})", "check that it runs")
+
+    def _too_slow(self) -> Problem:
+        return Problem(f"the kubelet did not answer in time on {self._socket}", "check its health")
 
 
 def decode_pod(raw: bytes) -> ListedPod:

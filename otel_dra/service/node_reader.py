@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol, runtime_checkable
 
 from otel_dra.model.telemetry import Telemetry
-from otel_dra.node.api.settings import is_enabled
-from otel_dra.node.api.view import Name
 from otel_dra.node.containers import ContainerReader, Containers
 from otel_dra.node.kubelet import Kubelet
-from otel_dra.node.mig import MigReader
 from otel_dra.node.podresources import PodResources
+from otel_dra.node.pulse import Pulse
+from otel_dra.node.sightings import Listing
 from otel_dra.node.snapshot import Snapshot
+from otel_dra.node.watcher import Watcher
+from otel_dra.service.claim_reader import ClaimReader
 from otel_dra.service.config import NodeSettings
+from otel_dra.service.sighter import Sighter
 from otel_dra.service.source import Source
 
-if TYPE_CHECKING:
-    from otel_dra.node.api.reader import ApiReader
+LIST_WAIT = 2.0
+CLAIM_WAIT = 0.5
+"""Seconds that a sighting allows. The next List waits too, and must come while a short pod is listed."""
 
 
 class Clock(Protocol):
@@ -29,6 +34,14 @@ class Clock(Protocol):
     def time_ns(self) -> int: ...
 
     def monotonic(self) -> float: ...
+
+
+@runtime_checkable
+class SteppedClock(Protocol):
+    """A clock that jumps leaves a thread no time to notice a change. It calls its observers instead."""
+
+    stepped: bool
+    observers: list[Callable[[], None]]
 
 
 class NodeReader:
@@ -42,22 +55,16 @@ class NodeReader:
         self._containers_source = Source[Containers]("containers", telemetry)
         self._kubelet = Kubelet(settings.podresources_socket)
         self._kubelet_source = Source[PodResources]("podresources", telemetry)
-        self._mig = MigReader(root, telemetry)
-        self._listed: PodResources | None = None
-        self._claims: dict[Name, str] = {}
-        self._mig_devices: list[tuple[str, str, str, str]] = []
-        self._api: ApiReader | None = None
-        if is_enabled(settings.api_server):
-            from otel_dra.node.api import reader
-
-            self._api = reader.ApiReader(
-                settings.api_server,
-                node_name=settings.node_name,
-                pod_labels=settings.pod_labels,
-                namespace_labels=settings.namespace_labels,
-                telemetry=telemetry,
-            )
-            self._api.start()
+        self._claims = ClaimReader(settings, telemetry)
+        self._stepper = clock if isinstance(clock, SteppedClock) and clock.stepped else None
+        self.pulse = Pulse()
+        self._watcher = Watcher(root, telemetry, clock.monotonic, self.pulse, threaded=not self._stepper)
+        self._sighter = Sighter(self._watcher, self._look, telemetry)
+        self._watcher.start()
+        if self._stepper:
+            self._stepper.observers.append(self._notice)
+        else:
+            self._sighter.start()
 
     def read(self, timeout: float) -> Snapshot:
         deadline = time.monotonic() + timeout
@@ -65,40 +72,43 @@ class NodeReader:
         containers = self._containers_source.read(self._containers.read, deadline) or Containers()
         deadline = max(deadline, time.monotonic() + timeout / 2)
         kubelet = self._kubelet_source.read(lambda: self._kubelet.read(deadline), deadline)
-        if kubelet is not None and kubelet is not self._listed:
-            self._listed = kubelet
-            claims = [claim for pod in kubelet.pods for c in pod.containers for claim in c.claims]
-            self._claims = {(claim.namespace, claim.name): claim.uid for claim in claims}
-            self._mig_devices = [
-                (c.namespace, c.name, c.uid, d.name) for c in claims for d in c.devices if "-mig-" in d.name
-            ]
         if kubelet and kubelet.pods and not os.path.isdir(self._containers.directory):
             self._telemetry.warn(
                 "log links",
                 f"{self._containers.directory} is missing, so pods' UIDs and processes' containers are known "
                 "only through the API server; mount it, or set node.host_root",
             )
-        api = self._api.view(self._claims, deadline) if self._api else None
-        # Older drivers put no claim UID in their CDI names, so there it comes from the API server.
-        known = api.claims if api else {}
-        mig_instances = self._mig.read(
-            (uid or (known[namespace, name].uid if (namespace, name) in known else ""), device)
-            for namespace, name, uid, device in self._mig_devices
-        )
+        api, mig_instances = self._claims.read(kubelet, deadline)
+        # Edges come last, so that they have whatever the other parts show.
+        monotonic, edges = self._watcher.take(kubelet, api)
         return Snapshot(
             time=self._clock.time_ns(),
-            monotonic=self._clock.monotonic(),
+            monotonic=monotonic,
             deadline=time.monotonic() + timeout,
             boot_id=self._boot_id,
             kubelet=kubelet,
             containers=containers,
             api=api,
             mig_instances=mig_instances,
+            edges=edges,
         )
 
     def close(self) -> None:
+        if self._stepper and self._notice in self._stepper.observers:
+            self._stepper.observers.remove(self._notice)
+        self.pulse.expect(math.inf)
+        self._watcher.close()
         self._containers_source.close()
         self._kubelet_source.close()
         self._kubelet.close()
-        if self._api:
-            self._api.close()
+        self._claims.close()
+
+    def _notice(self) -> None:
+        self._watcher.drain()
+        self._sighter.look_now()
+
+    def _look(self) -> Listing:
+        kubelet = self._kubelet.read(time.monotonic() + LIST_WAIT)
+        # A stepped clock waits for its observers, so there no pod can go meanwhile.
+        wait = LIST_WAIT if self._stepper else CLAIM_WAIT
+        return Listing(kubelet, *self._claims.read(kubelet, time.monotonic() + wait))

@@ -21,6 +21,14 @@ DISCARDED_READINGS = Metric(
     "Readings left out as unsupported, failed, impossible, stale or malformed.",
     ("source", "reason"),
 )
+EDGE_FALLBACKS = Metric(
+    "otel_dra.edge_fallbacks",
+    "counter",
+    "{fallback}",
+    "Times that inotify failed, which leaves pods' starts and ends to be estimated. The reason is "
+    "`queue_overflow`, `watch_limit`, `watch_refused` or `instance_limit`.",
+    ("reason",),
+)
 CYCLES = Metric("otel_dra.cycles", "counter", "{cycle}", "Cycles completed.")
 CYCLE_DURATION = Metric("otel_dra.cycle.duration", "gauge", "s", "How long the last cycle took.")
 PROCESS_CPU_TIME = Metric(

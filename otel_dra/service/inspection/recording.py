@@ -18,6 +18,7 @@ from otel_dra.model.metric import Instrument, Metric, PrometheusType
 from otel_dra.model.readings import GpuReading, Process, Readings, Sample
 from otel_dra.model.subjects import Device
 from otel_dra.node.api.view import ApiView, Claim, Name, Pod, Pool
+from otel_dra.node.edges import Edges, Sighting, Span
 from otel_dra.node.snapshot import Snapshot
 from otel_dra.service.config import LedgerSettings
 from otel_dra.service.inspection.recent import Scene
@@ -35,32 +36,63 @@ class RecordedApi(Struct, frozen=True, kw_only=True):
     awaited: Sequence[Name] = ()
     pods_awaited: bool = False
 
+    @staticmethod
+    def of(api: ApiView) -> RecordedApi:
+        pairs = {name: [*getattr(api, name).items()] for name in _BY_PAIR}
+        return RecordedApi(**{**asdict(api), **pairs, "awaited": sorted(api.awaited)})
+
+    def restore(self) -> ApiView:
+        mappings = {name: dict(getattr(self, name)) for name in _BY_PAIR}
+        return ApiView(**{**asdict(self), **mappings, "awaited": frozenset(self.awaited)})
+
+
+_BY_PAIR = ("pods", "claims", "pools")
+
+
+class RecordedSighting(Sighting, frozen=True, kw_only=True):
+    api: RecordedApi | None = None  # type: ignore[assignment]
+
+
+class RecordedSpan(Span, frozen=True, kw_only=True, omit_defaults=True):
+    sighting: RecordedSighting | None = None
+
+    @staticmethod
+    def of(span: Span) -> RecordedSpan:
+        seen = span.sighting
+        sighting = seen and RecordedSighting(**{**asdict(seen), "api": seen.api and RecordedApi.of(seen.api)})
+        return RecordedSpan(**{**asdict(span), "sighting": sighting})
+
+    def restore(self) -> Span:
+        seen = self.sighting
+        sighting = seen and Sighting(**{**asdict(seen), "api": seen.api and seen.api.restore()})
+        return Span(**{**asdict(self), "sighting": sighting})
+
+
+class RecordedEdges(Edges, frozen=True, kw_only=True):
+    spans: Mapping[str, RecordedSpan] = {}
+
+    @staticmethod
+    def of(edges: Edges) -> RecordedEdges:
+        spans = {uid: RecordedSpan.of(span) for uid, span in edges.spans.items()}
+        return RecordedEdges(**{**asdict(edges), "spans": spans})
+
+    def restore(self) -> Edges:
+        return Edges(**{**asdict(self), "spans": {uid: span.restore() for uid, span in self.spans.items()}})
+
 
 class RecordedSnapshot(Snapshot, frozen=True, kw_only=True):
     api: RecordedApi | None = None  # type: ignore[assignment]
+    edges: RecordedEdges | None = None
 
     @staticmethod
     def of(snapshot: Snapshot) -> RecordedSnapshot:
-        api = snapshot.api and RecordedApi(
-            pods=[*snapshot.api.pods.items()],
-            claims=[*snapshot.api.claims.items()],
-            pools=[*snapshot.api.pools.items()],
-            pods_live=snapshot.api.pods_live,
-            awaited=sorted(snapshot.api.awaited),
-            pods_awaited=snapshot.api.pods_awaited,
-        )
-        return RecordedSnapshot(**{**asdict(snapshot), "api": api, "deadline": 0.0})
+        api = snapshot.api and RecordedApi.of(snapshot.api)
+        edges = snapshot.edges and RecordedEdges.of(snapshot.edges)
+        return RecordedSnapshot(**{**asdict(snapshot), "api": api, "edges": edges, "deadline": 0.0})
 
     def restore(self) -> Snapshot:
-        api = self.api and ApiView(
-            pods=dict(self.api.pods),
-            claims=dict(self.api.claims),
-            pools=dict(self.api.pools),
-            pods_live=self.api.pods_live,
-            awaited=frozenset(self.api.awaited),
-            pods_awaited=self.api.pods_awaited,
-        )
-        return Snapshot(**{**asdict(self), "api": api})
+        api, edges = self.api and self.api.restore(), self.edges and self.edges.restore()
+        return Snapshot(**{**asdict(self), "api": api, "edges": edges})
 
 
 class RecordedMetric(Struct, frozen=True, omit_defaults=True):

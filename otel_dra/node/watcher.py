@@ -1,0 +1,160 @@
+"""The edges of pods as they happen: one thread stamps inotify's events, and each snapshot takes the spans."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from otel_dra.model.errors import Problem
+from otel_dra.model.telemetry import Telemetry
+from otel_dra.node import fallbacks
+from otel_dra.node.api.view import ApiView, Name
+from otel_dra.node.containers import Containers
+from otel_dra.node.edges import Edges, Sighting
+from otel_dra.node.inotify import OVERFLOWED, Inotify
+from otel_dra.node.lives import Lives
+from otel_dra.node.pod_life import Moment
+from otel_dra.node.podresources import PodResources
+from otel_dra.node.pulse import Pulse
+from otel_dra.node.sightings import with_exclusive_cpus
+from otel_dra.node.watches import Watches
+
+
+class Started(NamedTuple):
+    """A pod that has just started a container."""
+
+    uid: str
+    name: Name
+    containers: Containers
+
+
+class Watcher:
+    """Safe to call from any thread. Unless it is `threaded`, events wait for a call of `drain`."""
+
+    def __init__(
+        self, host_root: Path, telemetry: Telemetry, now: Callable[[], float], pulse: Pulse, *, threaded: bool
+    ) -> None:
+        self._host_root, self._now, self._pulse = host_root, now, pulse
+        self._threaded = threaded
+        self._changed = threading.Condition()
+        self._lives = Lives()
+        self._fallbacks = fallbacks.Fallbacks(telemetry)
+        self._started: dict[str, Started] = {}
+        self._inotify: Inotify | None = None
+        self._watches: Watches | None = None
+        self._no_instance: Problem | None = None
+        self._standstills_drained = self._standstills_told = 0
+        self._noted: tuple[PodResources | None, ApiView | None] = (None, None)
+        self._closed = False
+
+    def start(self) -> None:
+        with self._changed:
+            self._mend()
+            self._lives.take_as_given()
+            self._started.clear()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            if self._inotify and self._threaded:
+                self._inotify.wake()
+            elif self._inotify:
+                self._inotify.close()
+            self._inotify = self._watches = None
+            self._changed.notify_all()
+
+    def drain(self) -> None:
+        with self._changed:
+            events = self._inotify.events() if self._inotify else []
+            # In this order, a standstill at any point before the stamp is found.
+            now, standstills = self._now(), self._pulse.standstills()
+            queued_up, self._standstills_drained = standstills != self._standstills_drained, standstills
+            if not (events and self._watches):
+                return
+            overflowed = any(event.change & OVERFLOWED for event in events)
+            moment = Moment(now, at_once=not (queued_up or overflowed))
+            self._watches.apply(events, moment)
+            if overflowed:
+                self._fallbacks.overflowed(now)
+                self._watches.survey(moment)
+            self._hand_on_started()
+
+    def take(self, kubelet: PodResources | None, api: ApiView | None) -> tuple[float, Edges]:
+        """The time of a snapshot, and the edges up to it. It also mends the watches, if it can."""
+        with self._changed:
+            self.drain()
+            self._mend()
+            now, standstills = self._now(), self._pulse.standstills()
+            watched, self._standstills_told = standstills == self._standstills_told, standstills
+            self._note_exclusive_cpus(kubelet, api)
+            return now, Edges(spans=self._lives.take(now), watched=watched)
+
+    def wait_for_started(self, timeout: float | None) -> bool:
+        """Returns False once the watcher is closed."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._started or self._closed, timeout)
+            return not self._closed
+
+    def take_started(self) -> dict[str, Started]:
+        with self._changed:
+            started, self._started = self._started, {}
+            return started
+
+    def is_gone(self, uid: str) -> bool:
+        with self._changed:
+            return uid not in self._lives.pods or self._lives.pods[uid].gone is not None
+
+    def sighted(self, uid: str, sighting: Sighting, *, has_exclusive_cpus: bool) -> None:
+        with self._changed:
+            if pod := self._lives.pods.get(uid):
+                pod.sighting, pod.is_news = sighting, True
+                pod.has_exclusive_cpus |= has_exclusive_cpus
+
+    def _note_exclusive_cpus(self, kubelet: PodResources | None, api: ApiView | None) -> None:
+        """For the pods that had no sighting, such as those that were there first."""
+        if kubelet is None or (kubelet is self._noted[0] and api is self._noted[1]):
+            return
+        self._noted, names = (kubelet, api), with_exclusive_cpus(kubelet, api)
+        for pod in self._lives.pods.values():
+            pod.has_exclusive_cpus |= not pod.gone and pod.name in names
+
+    def _mend(self) -> None:
+        if self._closed:
+            return
+        is_new = self._watches is None
+        watches = self._watches = self._watches or self._open()
+        problem = self._no_instance
+        if watches:
+            if watches.refusal:  # It may be over by the time of the survey.
+                self._fallbacks.report(fallbacks.no_watch(watches.refusal), self._now())
+            if is_new or not watches.are_whole():
+                watches.survey(Moment(self._now(), at_once=False))
+                self._hand_on_started()
+            problem = fallbacks.no_watch(watches.refusal) if watches.refusal else None
+        self._fallbacks.report(problem, self._now())
+
+    def _open(self) -> Watches | None:
+        try:
+            inotify = self._inotify = Inotify()
+        except OSError as error:
+            self._no_instance = fallbacks.no_instance(error)
+            return None
+        if self._threaded:
+            threading.Thread(target=self._follow, args=(inotify,), name="edges", daemon=True).start()
+        return Watches(self._host_root, inotify, self._lives)
+
+    def _hand_on_started(self) -> None:
+        while self._lives.started:
+            uid = self._lives.started.pop()
+            if (pod := self._lives.pods.get(uid)) and pod.name:
+                self._started[uid] = Started(uid, pod.name, pod.containers(uid))
+                self._changed.notify_all()
+
+    def _follow(self, inotify: Inotify) -> None:
+        while not self._closed:
+            inotify.wait()
+            self.drain()
+        with self._changed:
+            inotify.close()
