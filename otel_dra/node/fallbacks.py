@@ -10,8 +10,8 @@ from otel_dra.model.errors import Problem
 from otel_dra.model.telemetry import Telemetry
 
 SOURCE = "inotify"
-OVERFLOW_SHOWN = 120.0
-"""Seconds for which an overflow, which is over at once, is still the source's problem."""
+OVERFLOW_SHOWN = 480.0
+"""Seconds for which an overflow is still the problem: time to run `doctor`, but too short for an alert."""
 
 _LOSS = "so pods' starts and ends are estimated, and short pods can be missed"
 _OVERFLOW = Problem(

@@ -50,6 +50,9 @@ class Inotify:
         with contextlib.suppress(BlockingIOError):
             os.eventfd_read(self._wake)
 
+    def fileno(self) -> int:
+        return self._events
+
     def wake(self) -> None:
         os.eventfd_write(self._wake, 1)
 

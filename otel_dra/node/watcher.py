@@ -13,11 +13,10 @@ from otel_dra.node import fallbacks
 from otel_dra.node.api.view import ApiView, Name
 from otel_dra.node.containers import Containers
 from otel_dra.node.edges import Edges, Sighting
-from otel_dra.node.inotify import OVERFLOWED, Inotify
+from otel_dra.node.inotify import OVERFLOWED, Event, Inotify
 from otel_dra.node.lives import Lives
 from otel_dra.node.pod_life import Moment
 from otel_dra.node.podresources import PodResources
-from otel_dra.node.pulse import Pulse
 from otel_dra.node.sightings import with_exclusive_cpus
 from otel_dra.node.watches import Watches
 
@@ -34,9 +33,15 @@ class Watcher:
     """Safe to call from any thread. Unless it is `threaded`, events wait for a call of `drain`."""
 
     def __init__(
-        self, host_root: Path, telemetry: Telemetry, now: Callable[[], float], pulse: Pulse, *, threaded: bool
+        self,
+        host_root: Path,
+        telemetry: Telemetry,
+        now: Callable[[], float],
+        standstills: Callable[[], int],
+        *,
+        threaded: bool,
     ) -> None:
-        self._host_root, self._now, self._pulse = host_root, now, pulse
+        self._host_root, self._now, self._count_standstills = host_root, now, standstills
         self._threaded = threaded
         self._changed = threading.Condition()
         self._lives = Lives()
@@ -45,13 +50,13 @@ class Watcher:
         self._inotify: Inotify | None = None
         self._watches: Watches | None = None
         self._no_instance: Problem | None = None
-        self._standstills_drained = self._standstills_told = 0
+        self._standstills, self._watched = standstills(), True
         self._noted: tuple[PodResources | None, ApiView | None] = (None, None)
         self._closed = False
 
     def start(self) -> None:
         with self._changed:
-            self._mend()
+            self._mend(self._now())
             self._lives.take_as_given()
             self._started.clear()
 
@@ -65,30 +70,34 @@ class Watcher:
             self._inotify = self._watches = None
             self._changed.notify_all()
 
-    def drain(self) -> None:
+    def drain(self) -> float:
+        """Takes in the events that are waiting, and returns the time that it gave them."""
         with self._changed:
-            events = self._inotify.events() if self._inotify else []
-            # In this order, a standstill at any point before the stamp is found.
-            now, standstills = self._now(), self._pulse.standstills()
-            queued_up, self._standstills_drained = standstills != self._standstills_drained, standstills
-            if not (events and self._watches):
-                return
-            overflowed = any(event.change & OVERFLOWED for event in events)
-            moment = Moment(now, at_once=not (queued_up or overflowed))
-            self._watches.apply(events, moment)
-            if overflowed:
-                self._fallbacks.overflowed(now)
-                self._watches.survey(moment)
-            self._hand_on_started()
+            events = self._events()
+            now = self._now()
+            # Asked after the stamp, so that a standstill at any point before it is found.
+            standstills = self._count_standstills()
+            if stood_still := standstills != self._standstills:
+                self._standstills, self._watched = standstills, False
+                events += self._events()
+                now = self._now()
+            if events and self._watches:
+                overflowed = any(event.change & OVERFLOWED for event in events)
+                moment = Moment(now, at_once=not (stood_still or overflowed))
+                self._watches.apply(events, moment)
+                if overflowed:
+                    self._fallbacks.overflowed(now)
+                    self._watches.survey(moment)
+                self._hand_on_started()
+            return now
 
     def take(self, kubelet: PodResources | None, api: ApiView | None) -> tuple[float, Edges]:
         """The time of a snapshot, and the edges up to it. It also mends the watches, if it can."""
         with self._changed:
-            self.drain()
-            self._mend()
-            now, standstills = self._now(), self._pulse.standstills()
-            watched, self._standstills_told = standstills == self._standstills_told, standstills
+            now = self.drain()
+            self._mend(now)
             self._note_exclusive_cpus(kubelet, api)
+            watched, self._watched = self._watched, True
             return now, Edges(spans=self._lives.take(now), watched=watched)
 
     def wait_for_started(self, timeout: float | None) -> bool:
@@ -120,7 +129,10 @@ class Watcher:
         for pod in self._lives.pods.values():
             pod.has_exclusive_cpus |= not pod.gone and pod.name in names
 
-    def _mend(self) -> None:
+    def _events(self) -> list[Event]:
+        return self._inotify.events() if self._inotify else []
+
+    def _mend(self, now: float) -> None:
         if self._closed:
             return
         is_new = self._watches is None
@@ -128,12 +140,12 @@ class Watcher:
         problem = self._no_instance
         if watches:
             if watches.refusal:  # It may be over by the time of the survey.
-                self._fallbacks.report(fallbacks.no_watch(watches.refusal), self._now())
+                self._fallbacks.report(fallbacks.no_watch(watches.refusal), now)
             if is_new or not watches.are_whole():
-                watches.survey(Moment(self._now(), at_once=False))
+                watches.survey(Moment(now, at_once=False))
                 self._hand_on_started()
             problem = fallbacks.no_watch(watches.refusal) if watches.refusal else None
-        self._fallbacks.report(problem, self._now())
+        self._fallbacks.report(problem, now)
 
     def _open(self) -> Watches | None:
         try:

@@ -39,10 +39,6 @@ class Inputs(Protocol):
         """The readings of a receiver that `collect` left out."""
         return Readings()
 
-    def expect_cycle(self, due: float) -> None:
-        """The next `collect` comes at that `time.monotonic()`, unless the process stands still."""
-        return
-
     def start(self) -> None:
         return None
 
@@ -90,10 +86,6 @@ class LiveInputs(Inputs):
             self._telemetry.warn(receiver, f"{receiver}: {describe_failure(error)}")
             return Readings()
         return readings
-
-    def expect_cycle(self, due: float) -> None:
-        if self._node:
-            self._node.pulse.expect(due)
 
     def close(self) -> None:
         for source in self._sources.values():

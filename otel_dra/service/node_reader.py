@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import time
 from collections.abc import Callable
@@ -43,6 +42,9 @@ class SteppedClock(Protocol):
     stepped: bool
     observers: list[Callable[[], None]]
 
+    def standstills(self) -> int:
+        """As `Pulse.standstills`."""
+
 
 class NodeReader:
     def __init__(self, settings: NodeSettings, telemetry: Telemetry, clock: Clock) -> None:
@@ -57,8 +59,10 @@ class NodeReader:
         self._kubelet_source = Source[PodResources]("podresources", telemetry)
         self._claims = ClaimReader(settings, telemetry)
         self._stepper = clock if isinstance(clock, SteppedClock) and clock.stepped else None
-        self.pulse = Pulse()
-        self._watcher = Watcher(root, telemetry, clock.monotonic, self.pulse, threaded=not self._stepper)
+        self._pulse = self._stepper or Pulse()
+        self._watcher = Watcher(
+            root, telemetry, clock.monotonic, self._pulse.standstills, threaded=not self._stepper
+        )
         self._sighter = Sighter(self._watcher, self._look, telemetry)
         self._watcher.start()
         if self._stepper:
@@ -96,8 +100,9 @@ class NodeReader:
     def close(self) -> None:
         if self._stepper and self._notice in self._stepper.observers:
             self._stepper.observers.remove(self._notice)
-        self.pulse.expect(math.inf)
         self._watcher.close()
+        if isinstance(self._pulse, Pulse):
+            self._pulse.close()
         self._containers_source.close()
         self._kubelet_source.close()
         self._kubelet.close()

@@ -113,7 +113,6 @@ def _serve(agent: Agent) -> int:
 def _repeat(agent: Agent, listeners: list[Callable[[Cycle], None]], stopping: threading.Event) -> None:
     interval = agent.config.service.interval
     due = time.monotonic()
-    agent.inputs.expect_cycle(due)
     while True:
         last = stopping.is_set()
         try:
@@ -128,7 +127,6 @@ def _repeat(agent: Agent, listeners: list[Callable[[Cycle], None]], stopping: th
         ended = time.monotonic()
         # Cycles that were missed are not made up for.
         due = max(due + interval, ended + interval / 10)
-        agent.inputs.expect_cycle(due)
         # On the way out, one more cycle books the seconds since the last, and collects their XIDs.
         if last or (stopping.wait(due - ended) and time.monotonic() - ended < 1):
             return

@@ -25,8 +25,12 @@ class Host:
         self._machine: Scenario | None = None
         self._cgroups = PodCgroups(self._tree, present, cpu_time)
 
-    def sync(self, after_removal: Callable[[], None] = lambda: None) -> None:
-        """Writes what has gone, come or changed, in the order of a real node, up to the log links."""
+    def sync(
+        self,
+        after_removal: Callable[[], None] = lambda: None,
+        before_links: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Writes what has gone, come or changed, in the order of a real node."""
         self._cgroups.remove(after_removal)
         present, mirror = self._present, self._tree.mirror
         if present.machine is not self._machine:
@@ -48,9 +52,8 @@ class Host:
 
         self._cgroups.add(self._layout)
         mirror("processes", present.processes, self._process)
-
-    def sync_links(self) -> None:
-        self._tree.mirror("links", self._present.pods.values(), self._log_links)
+        before_links()
+        mirror("links", present.pods.values(), self._log_links)
 
     def sync_cpu_time(self) -> None:
         self._cgroups.write_usage()

@@ -40,6 +40,7 @@ class SimulatedNode:
         self._with_api = api
         self._directory = directory
         self._stepped_time = 0.0
+        self._standstills = 0
         self._lock = threading.RLock()
         self._closing = threading.Event()
 
@@ -119,6 +120,20 @@ class SimulatedNode:
             _replace(self._clock_file, repr(until).encode())
             self._catch_up(until)
 
+    def advance_unobserved(self, seconds: float) -> None:
+        """As `advance`, while the observers stand still as under SIGSTOP. They catch up at the end."""
+        with self._lock:
+            observers, self.observers = self.observers, [lambda: None]
+            try:
+                self.advance(seconds)
+            finally:
+                self.observers = observers
+            self._standstills += 1
+            self._tell_observers()
+
+    def standstills(self) -> int:
+        return self._standstills
+
     def update(self, scenario: Scenario) -> None:
         """Goes on with another story on the same clock. A pod that it lacks is deleted."""
         with self._lock:
@@ -160,9 +175,7 @@ class SimulatedNode:
             self.api.store.show(self._present)
             if self.stepped and self.api.waits_for_readers:
                 self.api.wait_until_seen()
-        self._host.sync(self._tell_observers)
-        self.kubelet.show(self._present)
-        self._host.sync_links()
+        self._host.sync(self._tell_observers, before_links=lambda: self.kubelet.show(self._present))
         self._tell_observers()
 
     def _tell_observers(self) -> None:

@@ -34,12 +34,13 @@ class LiveContainer:
 class LivePod:
     spec: Pod
     uid: str
-    phase: Phase
+    finished: bool
     claims: Mapping[str, AllocatedClaim]
     running: tuple[LiveContainer, ...]
     ended: tuple[LiveContainer, ...]
     exclusive: frozenset[int]
     """What it takes out of the shared pool."""
+    phase: Phase = "running"
 
     @property
     def name(self) -> Name:
@@ -48,10 +49,6 @@ class LivePod:
     @property
     def prepared(self) -> bool:
         return self.phase != "starting" and all(claim.prepared for claim in self.spec.claims)
-
-    @property
-    def finished(self) -> bool:
-        return self.phase == "finished"
 
     @property
     def has_sandbox(self) -> bool:
@@ -204,9 +201,11 @@ class Present:
             )
         exclusive = parse_cpu_list(spec.cpus).union(*(container.exclusive for container in running))
         if phase == "running":
-            return LivePod(spec, spec.uid, phase, claims, tuple(running), tuple(known.values()), exclusive)
-        kept = frozenset() if phase == "finished" else exclusive
-        return LivePod(spec, spec.uid, phase, claims, (), (*known.values(), *running), kept)
+            return LivePod(spec, spec.uid, False, claims, tuple(running), tuple(known.values()), exclusive)
+        ended = (*known.values(), *running)
+        if phase == "finished":
+            return LivePod(spec, spec.uid, True, claims, (), ended, frozenset(), phase)
+        return LivePod(spec, spec.uid, False, claims, (), ended, exclusive, phase)
 
 
 def claims_of(pod: Pod, container: Container) -> list[tuple[str, str]]:

@@ -2,61 +2,17 @@
 
 import contextlib
 import math
+from pathlib import Path
 
 import pytest
 
-from otel_dra.model.telemetry import Telemetry
 from otel_dra.node.edges import PATIENCE, Edges, Span
-from otel_dra.service.config import parse_config
-from otel_dra.service.node_reader import NodeReader
 from otel_dra.simulator.cgroup_layouts import LAYOUTS
 from otel_dra.simulator.cpu_time import UPTIME
 from otel_dra.simulator.node import SimulatedNode
 from otel_dra.simulator.scenario import from_plain
-from tests.support.agent import config_for
+from tests.support.edges import GAPS, Watched, job, only, pinned, times, watched
 from tests.support.waiting import wait_for
-
-GAPS = {"startup": 1, "shutdown": 2, "cleanup": 0.5}
-
-
-def job(name="job", gpu=0, **more):
-    claims = [{"name": f"{name}-gpu", "gpus": [{"gpu": gpu}]}]
-    containers = [{"claims": [f"{name}-gpu"], "processes": [{"gpu": gpu}]}]
-    return {"namespace": "ci", "name": name, "claims": claims, "containers": containers, **more}
-
-
-def pinned(*containers, **more):
-    return {"namespace": "ci", "name": "pinned", "containers": list(containers), **more}
-
-
-class Watched:
-    def __init__(self, node):
-        self.node, self.telemetry = node, Telemetry()
-        settings = parse_config(config_for(node, {"debug": None})).node
-        self.reader = NodeReader(settings, self.telemetry, node)
-
-    def after(self, seconds):
-        self.node.advance(seconds)
-        return self.reader.read(30).edges.spans
-
-
-@contextlib.contextmanager
-def watched(*pods, api=False, stepped=True, **more):
-    scenario = from_plain({"gpus": [{"minor": 0}, {"minor": 1}], "pods": list(pods), **more})
-    with SimulatedNode(scenario, stepped=stepped, api=api) as node:
-        one = Watched(node)
-        with contextlib.closing(one.reader):
-            one.reader.read(30)
-            yield one
-
-
-def times(span_or_run):
-    return tuple(at and round(at - UPTIME, 6) for at in (span_or_run.began, span_or_run.ended))
-
-
-def only(mapping):
-    (value,) = mapping.values()
-    return value
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -210,3 +166,44 @@ def test_500_pods_in_one_burst_are_all_sighted_with_few_lists():
 
         wait_for(all_are_sighted)
         assert seen.node.kubelet.calls["List"] - 1 <= math.ceil(10 * (seen.node.now() - began))
+
+
+def test_what_happened_while_the_agent_stood_still_has_no_time():
+    with watched(job("old", end=5), job(gpu=1, start=8, end=152), job("late", start=155)) as seen:
+        seen.node.advance_unobserved(150)
+        edges = seen.reader.read(30).edges
+        old, new, late = (pod.uid for pod in seen.node.scenario.pods)
+        assert (edges.watched, times(edges.spans[old]), edges.spans[old].gone) == (False, (None, None), True)
+        assert times(edges.spans[new]) == times(only(edges.spans[new].runs)) == (None, None)
+        assert edges.spans[new].sighting
+        seen.node.advance(10)
+        edges = seen.reader.read(30).edges
+    assert (edges.watched, times(edges.spans[new]), times(edges.spans[late])) == (
+        True,
+        (None, 152),
+        (155, None),
+    )
+
+
+def test_a_link_that_comes_after_its_container_has_ended_still_gives_a_run():
+    with watched(job(start=1, end=9, shutdown=6)) as seen:
+        links, aside = seen.node.host_root / "var/log/containers", seen.node.directory / "link"
+        seen.node.observers.insert(0, lambda: [link.rename(aside) for link in links.iterdir()])
+        seen.node.advance(4)
+        del seen.node.observers[0]
+        pod = seen.node.scenario.pods[0]
+        aside.rename(links / f"job_ci_ctr-{pod.container_id(pod.containers[0])}.log")
+        assert times(only(only(seen.after(1)).runs)) == (3, 3)
+
+
+def test_the_watches_of_pods_that_have_gone_are_given_back():
+    def watches():
+        descriptor = seen.reader._watcher._inotify.fileno()
+        return Path(f"/proc/self/fdinfo/{descriptor}").read_text().count("inotify wd:")
+
+    with watched(*(job(f"job-{n}", start=1, end=15) for n in range(20))) as seen:
+        before = watches()
+        seen.after(10)
+        assert watches() == before + 20
+        seen.after(10)
+        assert watches() == before

@@ -28,6 +28,13 @@ def _warns(advice: str, *chart_values: str, run: tuple[str, ...] = ()) -> Cause:
     return "warning", Remedy(advice, chart_values, run)
 
 
+def _raise_sysctl(name: str, value: int, *, then_restart: bool = False) -> Cause:
+    after = "It applies from the agent's next start." if then_restart else "The agent recovers by itself."
+    return _warns(
+        f"Raise {name} on the node, and in /etc/sysctl.d. {after}", run=(f"sysctl -w {name}={value}",)
+    )
+
+
 def _secret_volume(name: str, place: int = 0) -> tuple[str, ...]:
     return (
         f"extraVolumes[{place}].name={name}",
@@ -117,6 +124,14 @@ CAUSES: dict[str, Cause] = {
     "no_sysfs": _fails(_MOUNT, _HOST_ROOT),
     "no_pci_devices": _warns(_MOUNT, _HOST_ROOT),
     "no_cdi": _fails(_MOUNT + " Only root may read it.", _HOST_ROOT, "securityContext.runAsUser=0"),
+    # inotify, by the reasons of otel_dra.edge_fallbacks
+    "queue_overflow": _raise_sysctl("fs.inotify.max_queued_events", 65536, then_restart=True),
+    "watch_limit": _raise_sysctl("fs.inotify.max_user_watches", 1048576),
+    "instance_limit": _raise_sysctl("fs.inotify.max_user_instances", 8192),
+    "watch_refused": _warns(
+        "Let it read that directory. Under SELinux or AppArmor, it must also be allowed to watch it.",
+        "securityContext.runAsUser=0",
+    ),
     # Unresolved allocations, by the reasons of otel_dra.unresolved_allocations
     "claim_unverified": _warns(
         "Let the agent read claims.", "config.node.api_server.enabled=true", "rbac.create=true"

@@ -43,6 +43,7 @@ CHECKS = (
     Check("rbac", api.check_rights, _uses_api),
     Check("api server", api.check_view, _uses_api),
     Check("mount", mounts.check, mounts.needed),
+    Check("inotify", sources.check_edges),
     Check("allocations", sources.check_allocations),
     Check("receiver", sources.check_receiver, sources.other_receivers),
     Check("storage", agent.check_storage, lambda exam: bool(exam.config.service.storage.directory)),

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from otel_dra.allocation.values import UNRESOLVED, Status
 from otel_dra.cli.doctor.examination import Examination
 from otel_dra.cli.doctor.findings import Finding, chart_key, counted, found, passed, skipped, some
+from otel_dra.node import fallbacks
 from otel_dra.receivers.cpuset import relay
 
 _MEANINGS: dict[Status, str] = {
@@ -31,6 +32,15 @@ def check_allocations(exam: Examination) -> Iterator[Finding]:
         yield skipped("the kubelet does not answer")
     elif not unresolved:
         yield passed(f"{counted(len(allocations), 'allocation')}, none unresolved")
+
+
+def check_edges(exam: Examination) -> Iterator[Finding]:
+    if failure := exam.failure(fallbacks.SOURCE):
+        yield found(failure.cause, failure.detail)
+    elif exam.evidence.snapshot.edges is None:
+        yield skipped("this agent's release does not watch for pods' starts and ends")
+    else:
+        yield passed("no watch for pods' starts and ends has failed")
 
 
 def other_receivers(exam: Examination) -> list[str]:

@@ -46,7 +46,7 @@ def test_only_what_is_configured_is_checked(node, tmp_path):
     outcome = Outcome(plain(node, ["agent"], **NO_API), tmp_path)
     mounts = {"mount /var/log/containers", "mount /sys/fs/cgroup"}
     assert {one["check"] for one in outcome.findings} == {
-        *("agent", "kubelet", "dra", "allocations", "exporter debug", *mounts)
+        *("agent", "kubelet", "dra", "inotify", "allocations", "exporter debug", *mounts)
     }
     assert not node.api.requests
 

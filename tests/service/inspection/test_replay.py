@@ -38,6 +38,12 @@ def original(request):
     replica = Container(name="sidecar-x", resources={"nvidia.com/gpu": [f"{gpu_uuid(6)}::1"]})
     containers = [Container(name="worker-x", claims=["hush/either"]), replica]
     story.pods.append(Pod(namespace="skunkworks", name="gpu-0", claims=[claim], containers=containers))
+    brief = Container(
+        name="brief-x", cpus="3", cpu_load=1, resources={"nvidia.com/gpu": [f"{gpu_uuid(6)}::2"]}
+    )
+    story.pods.append(
+        Pod(namespace="skunkworks", name="blink", containers=[brief], start=12, end=14, lingers=0)
+    )
     labels = {"pod_labels": ["team"], "namespace_labels": ["cost-center"]} if request.param else {}
     with rig(story, api=request.param, receivers=("nvml", "cpuset"), node=labels) as running:
         running.scenes = scenes(running, 2)
@@ -56,6 +62,12 @@ def test_a_replay_gives_the_same_series_values_and_events(original):
     assert events == original.events
 
 
+def test_a_capture_gives_back_the_edges(original):
+    restored = [one.restore()[0].edges for one in capture_file.decode(original.content)]
+    assert restored == [scene.cycle.snapshot.edges for scene in original.scenes]
+    assert any(span.gone and span.sighting for span in restored[-1].spans.values())
+
+
 def test_an_anonymized_capture_has_none_of_the_names_or_ids(original):
     text = capture_of(map(Anonymizer(), capture_file.decode(original.content))).decode()
     story = original.node.scenario
@@ -66,6 +78,7 @@ def test_an_anonymized_capture_has_none_of_the_names_or_ids(original):
         "uplink",
         "worker-x",
         "sidecar-x",
+        "brief-x",
         "platform",
         "cc-100",
         "llm-pretrain",
