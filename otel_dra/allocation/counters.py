@@ -16,6 +16,8 @@ MAX_RESTING = 2000
 RESUMES_WITHIN = 330.0
 """Seconds for which any ended series goes on from its value if it returns: longer than /metrics shows it."""
 MAX_RESUMABLE = 256
+MAX_UNSENT = 4000
+"""How many series of holders that have left may wait for their last value to be published."""
 
 
 @dataclass(slots=True)
@@ -27,6 +29,8 @@ class Counter:
     """Seconds since it was last added to."""
     used: bool = False
     """It has been added to since the last report."""
+    reported_before: float | None = None
+    """What `reported` was before the last report."""
 
 
 class Counters:
@@ -57,10 +61,22 @@ class Counters:
         self._end_unused(seconds)
         points = []
         for (metric, attributes), counter in self.series.items():
+            counter.reported_before = counter.reported
             counter.reported = 0.0 if counter.reported is None else counter.value
             counter.used = False
             points.append(Point(metric, counter.reported, attributes, start=counter.start))
         return points
+
+    def retract(self) -> None:
+        """The last report was not published. So no series ends, or goes past its first 0, on its account."""
+        for counter in self.series.values():
+            counter.reported = counter.reported_before
+        unsent = [key for key, one in self.series.items() if one.resting and one.reported != one.value]
+        if len(unsent) > MAX_UNSENT:
+            # The bill's own series are the last to go.
+            unsent.sort(key=lambda key: (not key[0].name.startswith(USAGE_PREFIX), self.series[key].resting))
+            for key in unsent[MAX_UNSENT:]:
+                del self.series[key]
 
     def _end_unused(self, seconds: float) -> None:
         """A series ends once its last value has been sent. One of the bill's rests for a while first."""

@@ -118,6 +118,15 @@ class Ledger:
         self._unreported, self._unreported_seconds = None, 0.0
         return replace(cycle, totals=[*cycle.totals, *self.counters.report(seconds)])
 
+    def start_totals_again(self) -> None:
+        """For a restored ledger whose later commits are lost, though they may have been published.
+
+        Its allocations go on. Its counters get a new start, and no time before the next look is booked.
+        """
+        self.last = None
+        self.counters.series.clear()
+        self.gpus.meters, self.gpus.waiting.doubts = {}, []
+
     def advance(self, snapshot: Snapshot, readings: Mapping[str, Readings]) -> Cycle:
         """Books and reports."""
         self.book(snapshot, readings, snapshot.edges)

@@ -60,6 +60,10 @@ class Store(Protocol):
     def borrowed(self) -> bool:
         """Whether the ledger was read at the start from a directory whose queues could not be had."""
 
+    @property
+    def provisional(self) -> bool:
+        """Whether the directory is yet to be had, so that its queues and records may still turn up."""
+
     def load(self, key: str) -> bytes | None:
         """The record as it was last saved, in this run or an earlier one."""
 

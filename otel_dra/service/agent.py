@@ -17,7 +17,6 @@ from otel_dra.allocation import ledger_format, vendors
 from otel_dra.allocation.cycle import Cycle
 from otel_dra.allocation.ledger import Ledger
 from otel_dra.allocation.values import UNRESOLVED
-from otel_dra.model.batch import Batch, Signal
 from otel_dra.model.catalog import agent as catalog
 from otel_dra.model.plugin import Context
 from otel_dra.model.readings import Readings
@@ -33,6 +32,7 @@ from otel_dra.service.outlet import Outlet
 from otel_dra.service.pipelines import Pipelines
 from otel_dra.service.resource import make_resource
 from otel_dra.service.storage import UNREAD, Storage
+from otel_dra.service.withholding import Batches, Withholding
 
 log = logging.getLogger("otel_dra")
 
@@ -61,9 +61,9 @@ class Agent:
         else:
             self.inputs = LiveInputs(config.node, self._components.built["receivers"], self.telemetry, clock)
         self.kinds = frozenset(kind for one in self.inputs.receivers.values() for kind in one.kinds)
-        idle_threshold = config.service.ledger.idle_threshold
-        self._ledger = Ledger(self.kinds, idle_threshold, self.inputs.own_pod, vendors.installed())
-        self._writer = ledger_format.LedgerWriter() if self._storage.durable else None
+        self._begin_ledger()
+        self._withholding = Withholding(self.telemetry)
+        self._took_over = False
         self._booking = threading.Lock()
         self._pipelines = Pipelines(config, self.inputs.receivers, self.processors, self.telemetry)
         self._outlets = {name: Outlet(name, one, self.telemetry) for name, one in self.exporters.items()}
@@ -92,11 +92,16 @@ class Agent:
 
     def collect(self, timeout: float | None = None) -> tuple[Snapshot, dict[str, Readings]]:
         """All of a cycle's input. Nothing after this reads the node."""
+        # First, so that the snapshot is later than all that another agent has booked.
+        if self._storage.take_over():
+            self._take_over()
         return self.inputs.collect(timeout or self.config.service.timeout)
 
     def process(self, snapshot: Snapshot, readings: Mapping[str, Readings]) -> Cycle:
         with self._booking:
-            self._ledger.book(snapshot, readings, snapshot.edges)
+            # Edges from before a takeover were the other agent's to book.
+            self._ledger.book(snapshot, readings, None if self._took_over else snapshot.edges)
+            self._took_over = False
             cycle = self.last = self._with_own_readings(self._ledger.report())
             self._publish(cycle)
         return cycle
@@ -144,16 +149,38 @@ class Agent:
         return replace(cycle, readings={**cycle.readings, **own})
 
     def _publish(self, cycle: Cycle) -> None:
-        batches = self._pipelines.run(cycle)
+        batches: Batches = self._pipelines.run(cycle)
         # Nothing may be seen outside before it is committed, or a counter could fall after a crash.
         self._send(batches, queued=True)
-        if self._writer:
-            for key, record in self._writer.records(self._ledger).items():
-                self._storage.save(key, record)
-        self._storage.commit()
+        if not self._storage.durable:
+            self._storage.commit()
+        elif self._commit(cycle, batches):
+            batches = self._withholding.release(cycle, batches)
+        else:
+            batches, events = self._withholding.divide(cycle, batches)
+            unqueued = {key: some for key, some in events.items() if not self._outlets[key[0]].queued}
+            self._withholding.hold(cycle, unqueued)
         self._send(batches, queued=False)
 
-    def _send(self, batches: Mapping[tuple[str, Signal], list[Batch]], *, queued: bool) -> None:
+    def _commit(self, cycle: Cycle, batches: Batches) -> bool:
+        """False if the disk did not take the cycle. The queues then have only what is safe to send."""
+
+        def withhold() -> None:
+            self._ledger.counters.retract()
+            self._save_ledger()
+            safe, events = self._withholding.divide(cycle, batches)
+            self._send(events, queued=True)
+            self._storage.withhold_staged()
+            self._send(safe, queued=True)
+
+        self._save_ledger()
+        return self._storage.commit(otherwise=withhold)
+
+    def _save_ledger(self) -> None:
+        for key, record in self._writer.records(self._ledger).items():
+            self._storage.save(key, record)
+
+    def _send(self, batches: Batches, *, queued: bool) -> None:
         for (exporter, _), some in batches.items():
             if self._outlets[exporter].queued == queued:
                 self._outlets[exporter].send(some)
@@ -181,6 +208,19 @@ class Agent:
                 self._outlets[name].close(deadline)
         one.members.close(deadline)
 
+    def _begin_ledger(self) -> None:
+        idle_threshold = self.config.service.ledger.idle_threshold
+        self._ledger = Ledger(self.kinds, idle_threshold, self.inputs.own_pod, vendors.installed())
+        self._writer = ledger_format.LedgerWriter()
+
+    def _take_over(self) -> None:
+        """Goes on from the stored ledger. Nothing of the one that ran meanwhile has been published."""
+        with self._booking:
+            self._begin_ledger()
+            self._restore_ledger()
+            self._withholding.forget_events()
+            self._took_over = True
+
     def _restore_ledger(self) -> None:
         layout, figures = self._storage.load(ledger_format.LAYOUT), self._storage.load(ledger_format.FIGURES)
         if layout is None and figures is None:
@@ -195,3 +235,10 @@ class Agent:
             )
             self._storage.save(UNREAD + ledger_format.LAYOUT, layout or b"")
             self._storage.save(UNREAD + ledger_format.FIGURES, figures or b"")
+            return
+        if self._storage.went_back:
+            log.warning(
+                "the ledger in %s may be behind what was published, so its counters start again from 0",
+                self.config.service.storage.directory,
+            )
+            self._ledger.start_totals_again()

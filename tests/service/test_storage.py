@@ -137,7 +137,7 @@ def test_a_read_only_disk_gives_its_ledger_and_is_left_as_it_is(tmp_path, monkey
         assert opened.storage.load("unread/ledger") is None
 
 
-def test_a_ledger_that_is_found_only_after_the_start_is_set_aside(tmp_path, monkeypatch, caplog):
+def test_a_ledger_that_is_found_only_after_the_start_is_taken_over(tmp_path, monkeypatch):
     with Opened(tmp_path) as opened:
         opened.cycle(b"stored")
     answering, contents = threading.Event(), StorageFile.contents
@@ -147,11 +147,42 @@ def test_a_ledger_that_is_found_only_after_the_start_is_set_aside(tmp_path, monk
         with Opened(tmp_path) as opened:
             answering.set()
             wait_for(lambda: opened.problem is None)
-            assert opened.storage.load("ledger") is None
-            opened.cycle(b"afresh")
-    with Opened(tmp_path) as opened:
+            opened.storage.save("ledger", b"afresh")
+            assert not opened.storage.commit()
+            assert (opened.storage.take_over(), opened.storage.take_over()) == (True, False)
+            assert opened.storage.load("ledger") == b"stored"
+            assert opened.storage.commit()
+
+
+def test_a_ledger_that_turns_up_where_there_was_none_is_set_aside(tmp_path, caplog):
+    with Opened(tmp_path / "volume" / "storage") as opened:
+        opened.cycle(b"stored")
+    (tmp_path / "mount").touch()
+    with Opened(tmp_path / "mount" / "storage") as opened:
+        assert opened.storage.commit()
+        (tmp_path / "mount").unlink()
+        (tmp_path / "volume").rename(tmp_path / "mount")
+        opened.cycle(b"afresh")
+        assert not opened.storage.take_over()
+    with Opened(tmp_path / "mount" / "storage") as opened:
         assert [opened.storage.load(key) for key in ("ledger", "unread/ledger")] == [b"afresh", b"stored"]
     assert caplog.text.count("kept there under unread/") == 1
+
+
+def test_a_file_that_was_emptied_after_a_clean_stop_is_told_of(tmp_path, caplog):
+    with Opened(tmp_path) as opened:
+        opened.cycle(b"a")
+    assert not caplog.text
+    (tmp_path / FILE_NAME).write_bytes(b"")
+    with Opened(tmp_path) as opened:
+        assert opened.problem is None
+    assert caplog.text.count("is empty") == 1
+
+
+@pytest.mark.parametrize("cycles", [1, 5, 6, 12])
+def test_a_kill_alone_is_not_taken_for_a_loss(tmp_path, caplog, cycles):
+    with Opened(killed_copy(tmp_path, cycles)) as opened:
+        assert (opened.storage.went_back, caplog.text) == (False, "")
 
 
 @pytest.mark.parametrize("at", [16, 40, 1000])

@@ -73,7 +73,8 @@ class OtlpExporter:
 
     def export(self, batch: Batch) -> None:
         if batch.signal == "metrics":  # Even with no points, since that ends every series.
-            self._queues["metrics"].put(self._packer.metrics(batch), len(batch.points))
+            frame = self._packer.metrics(batch, self._context.store.provisional)
+            self._queues["metrics"].put(frame, len(batch.points))
         elif batch.events:
             self._queues["logs"].put(self._packer.events(batch), len(batch.events))
 

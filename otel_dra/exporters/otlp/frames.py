@@ -59,6 +59,8 @@ class Frame(Struct, frozen=True, array_like=True):
     values: list[Value]
     times: dict[int, int]
     """By row, for the points that have a time of their own."""
+    provisional: bool = False
+    """It was made before the storage was had, so an earlier stream's frames may yet be sent after it."""
 
 
 class StoredEvent(Struct, frozen=True, array_like=True):
@@ -82,7 +84,7 @@ class FramePacker:
         self._rows: list[Any] | None = None
         self._table = b""
 
-    def metrics(self, batch: Batch) -> bytes:
+    def metrics(self, batch: Batch, provisional: bool = False) -> bytes:
         points = batch.points
         rows = [
             (p.metric, p.attributes, p.start, p.value.bounds if isinstance(p.value, Histogram) else None)
@@ -99,7 +101,7 @@ class FramePacker:
             for p in points
         ]
         times = {row: p.time for row, p in enumerate(points) if p.time}
-        return msgpack.encode(Frame(self._stream, batch.time, self._table, values, times))
+        return msgpack.encode(Frame(self._stream, batch.time, self._table, values, times, provisional))
 
     def events(self, batch: Batch) -> bytes:
         events = [

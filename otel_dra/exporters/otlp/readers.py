@@ -49,7 +49,8 @@ class MetricReader:
         self, encoder: Encoder, delta: bool, queue: Queue, stream: str, forgot: Callable[[int], None]
     ) -> None:
         self._encoder, self._delta, self._queue, self._forgot = encoder, delta, queue, forgot
-        self._own = self._last = stream
+        self._last = stream
+        self._provisional = False
         self._trackers: dict[str, Tracker] = {}
 
     def requests(self, payload: bytes) -> list[Request]:
@@ -65,24 +66,30 @@ class MetricReader:
 
     def position(self, at_head: bool) -> Mapping[str, bytes] | None:
         tracker = self._trackers.get(self._last)
-        if tracker is None:
+        # A provisional frame must not replace the position that the storage may bring at any moment.
+        if tracker is None or self._provisional:
             return None
-        own = {f"{self._last}.{name}": value for name, value in tracker.saved().items()}
-        if self._last == self._own and at_head:  # Other streams' frames come first, so they are done with.
-            self._trackers = {self._own: tracker}
-            return own
-        return {**self._queue.position(), **own}
+        return {f"{self._last}.{name}": value for name, value in tracker.saved().items()}
 
     def _observe(self, payload: bytes) -> tuple[Tracker, Samples, Samples]:
         frame = unpack_frame(payload)
         # Until it has seen the frame through, a tracker is not fit to be saved.
         tracker = self._trackers.pop(frame.stream, None) or self._restore(frame.stream)
+        self._provisional = frame.provisional
+        if not frame.provisional:
+            self._succeed(tracker, frame.stream)
         live, ended = tracker.observe(frame)
         self._trackers[frame.stream], self._last = tracker, frame.stream
         if tracker.forgotten:
             self._forgot(tracker.forgotten)
             tracker.forgotten = 0
         return tracker, live, ended
+
+    def _succeed(self, tracker: Tracker, stream: str) -> None:
+        """Any other stream in the position came before this one, and has sent its last frame."""
+        for earlier in {name.partition(".")[0] for name in self._queue.position()} - {stream}:
+            self._trackers.pop(earlier, None)
+            tracker.inherit(self._restore(earlier))
 
     def _restore(self, stream: str) -> Tracker:
         prefix = f"{stream}."

@@ -81,6 +81,16 @@ class Tracker:
             "retired": msgpack.encode(self._retired),
         }
 
+    def inherit(self, earlier: Tracker) -> None:
+        """Goes on from what another stream has sent of the counters that outlive an agent: the ledger's."""
+        if not earlier._time:
+            return
+        own = {*map(_key, self._table.series), *self._ended}
+        theirs = [*earlier._ended.values(), *zip(earlier._table.series, earlier._runs, strict=True)]
+        self._ended |= {_key(s): (s, run) for s, run in theirs if s.origin and _key(s) not in own}
+        self._retired = earlier._retired | self._retired
+        self._horizon = min(self._horizon or earlier._horizon, earlier._horizon)
+
     def observe(self, frame: Frame) -> tuple[Samples, Samples]:
         """Moves on to a frame, and gives what to send for its series and for those that have ended."""
         now = frame.time

@@ -16,3 +16,9 @@ QUEUE_USAGE = Metric("otel_dra.exporter.queue.usage", "gauge", "By", "Size of wh
 QUEUE_LIMIT = Metric(
     "otel_dra.exporter.queue.limit", "gauge", "By", "Size past which the oldest is dropped.", ("exporter",)
 )
+WITHHELD = Metric(
+    "otel_dra.ledger.withheld",
+    "gauge",
+    "",
+    "1 while the ledger's counters and events are held back, as the storage takes no commits.",
+)

@@ -1,14 +1,16 @@
 """Records and queues, committed together.
 
 Memory holds the truth and the file follows it, one transaction at a time, on a thread of its own. So
-whatever the disk does, the agent carries on, and the file catches up when it can.
+whatever the disk does, the agent carries on, and the file catches up when it can. `commit` tells
+whether it has, since a restart goes on from the file.
 """
 
 from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 OPEN_WAIT = 10.0
 DISK_WAIT = 1.0
 """Seconds for which a commit, a read or `close` waits for the disk."""
+SLOW_DISK_WAIT = 10.0
+"""The most that a commit waits for a disk whose last writes were slow, but did end."""
 UNREADABLE_AFTER = 60.0
 """Seconds for which a backlog that cannot be read may hold up newer entries."""
 MAX_UNWRITTEN_BYTES = 16 * 2**20
@@ -51,8 +55,18 @@ class Storage:
         self._unwritten: dict[StoredEntry, None] = {}
         self._removed: set[int] = set()
         self._next_row: int | None = None  # Known once the file has been read.
-        self._opened = self.borrowed = False
+        self._opened = self.borrowed = self.provisional = False
         self._cycles_in_log = 0
+        self._commits = self._commits_written = 0
+        self._write_seconds = deque([0.0], maxlen=4)
+
+        self.went_back = False
+        """Whether commits were lost that may have been published. It is about the ledger as loaded."""
+        self._peeked: dict[str, bytes] = {}
+        self._superseded = False
+        """The directory has been had, and its ledger is not the one that this run began with."""
+        self._has_no_past = False
+        """The directory cannot be had and holds no file, so a restart has nothing to go back to."""
 
         self._file: StorageFile | None = None
         self._jobs: SimpleQueue[tuple[Callable[[StorageFile], None], threading.Event] | None] = SimpleQueue()
@@ -66,11 +80,11 @@ class Storage:
             return
         from otel_dra.service.storage.file import StorageFile
 
-        self._file = StorageFile(self._directory, lambda text: self._telemetry.warn(text, text))
+        self._file = StorageFile(self._directory, lambda text: self._telemetry.warn(text, text), LEDGER)
         threading.Thread(target=self._work, args=(self._file,), name="storage", daemon=True).start()
         self._wait(self._submit(self._adopt_or_peek), OPEN_WAIT)
         with self._lock:
-            self._opened = True
+            self._opened, self.provisional = True, self._next_row is None
 
     def load(self, key: str) -> bytes | None:
         with self._lock:
@@ -88,24 +102,47 @@ class Storage:
             queue.max_age, queue.wake = max_age, wake
         return queue
 
-    def commit(self, *, wait: bool = True) -> None:
-        """Writes what the cycle saved and queued, and then shows it to the senders."""
+    def commit(self, *, wait: bool = True, otherwise: Callable[[], None] | None = None) -> bool:
+        """Writes what the cycle saved and queued, and then shows it to the senders.
+
+        Returns whether that is safe to publish: no restart can go back to before it. Where it is not,
+        `otherwise` is called, and what that queues takes the place of the cycle's entries.
+        """
         with self._lock:
-            self._records.update(self._staged_records)
-            entries, self._staged_entries, self._staged_records = self._staged_entries, [], {}
-            if self._file is not None:
-                self._unwritten.update(dict.fromkeys(entries))
+            is_ours = self._has_no_past or not (self.provisional or self._superseded)
             self._cycles_in_log += 1
             self._expire_unclaimed()
+            # A write of a sender's may be ahead of this one.
+            patience = max(DISK_WAIT, min(3 * max(self._write_seconds), SLOW_DISK_WAIT))
+        if otherwise and not is_ours:
+            self._staged_entries = []
+            otherwise()
+        entries = self._accept_staged()
         if self._file is not None and wait:
-            self._wait(self._write_soon(), DISK_WAIT)
+            self._wait(self._write_soon(), patience)
         with self._lock:
-            for entry in entries:
-                entry.queue.add(entry)
+            is_safe = self._file is None or self._has_no_past or self._commits_written == self._commits
+        if otherwise and is_ours and not is_safe:
+            otherwise()
+            entries = self._accept_staged(in_place_of=entries)
+            self._write_soon()
+        with self._lock:
+            self._show([entry for entry in entries if not entry.withheld])
             self._limit_memory()
-        for queue in {entry.queue for entry in entries}:
-            if queue.wake:
-                queue.wake()
+            self.provisional = self.provisional and self._next_row is None
+        return is_ours and is_safe
+
+    def withhold_staged(self) -> None:
+        """What has been queued for this commit so far is not to be sent before it is on the disk."""
+        with self._lock:
+            for entry in self._staged_entries:
+                entry.withheld = True
+
+    def take_over(self) -> bool:
+        """True, once, when the running ledger has to give way to the one that `load` now returns."""
+        with self._lock:
+            superseded, self._superseded = self._superseded, False
+            return superseded
 
     def close(self, deadline: float | None = None) -> None:
         if self._file is not None:
@@ -114,6 +151,21 @@ class Storage:
             self._jobs.put(None)
             self._wait(closed, DISK_WAIT if deadline is None else max(deadline - time.monotonic(), 0))
             self._file = None
+
+    def _accept_staged(self, in_place_of: Sequence[StoredEntry] = ()) -> list[StoredEntry]:
+        """In one step, so that no write has a cycle's ledger without its entries."""
+        with self._lock:
+            entries, records = self._staged_entries, self._staged_records
+            self._staged_entries, self._staged_records = [], {}
+            if self._superseded:
+                entries, records = [e for e in entries if not e.withheld], _without_ledger(records)
+            for entry in in_place_of:
+                self._unwrite(entry)
+            self._records.update(records)
+            if self._file is not None:
+                self._unwritten.update(dict.fromkeys(entries))
+            self._commits += 1
+            return entries
 
     # What the queues call.
 
@@ -160,6 +212,16 @@ class Storage:
 
     def _forget(self, entry: StoredEntry) -> None:
         entry.queue.discard(entry)
+        self._unwrite(entry)
+
+    def _show(self, entries: Sequence[StoredEntry]) -> None:
+        for entry in entries:
+            entry.queue.add(entry)
+        for queue in {entry.queue for entry in entries}:
+            if queue.wake:
+                queue.wake()
+
+    def _unwrite(self, entry: StoredEntry) -> None:
         self._unwritten.pop(entry, None)
         if entry.row is not None:
             self._removed.add(entry.row)
@@ -199,6 +261,8 @@ class Storage:
             excess -= entry.size
             entry.payload = None
             del self._unwritten[entry]
+            if entry.withheld:
+                self._show([entry])
 
     # The way to the disk's thread.
 
@@ -241,25 +305,34 @@ class Storage:
             done.set()
 
     def _adopt_or_peek(self, file: StorageFile) -> None:
+        from otel_dra.service.storage.file import InUse
+
         try:
             self._adopt(file)
-        except Exception:
+        except Exception as error:
             # Only the ledger: a queue's position is of no use without its entries.
             ledger = file.peek(LEDGER)
+            has_no_past = not isinstance(error, InUse) and file.is_absent()
             with self._lock:
                 if not self._opened:
-                    self._records, self.borrowed = ledger | self._records, bool(ledger)
+                    self._records, self._peeked = ledger | self._records, ledger
+                    self.borrowed, self._has_no_past = bool(ledger), has_no_past
             raise
 
     def _adopt(self, file: StorageFile) -> None:
-        """Takes in what an earlier run left. Found late, its entries go first and its records lose."""
+        """Takes in what an earlier run left. Found late, its entries go first and its other records lose."""
         records, rows = file.contents()
         now, monotonic = time.time(), time.monotonic()
+        ledger = {key: value for key, value in records.items() if key.startswith(LEDGER)}
         with self._lock:
-            # To go on with the stored ledger now would make counters jump, and a jump is billed.
-            is_late = self._opened and not self.borrowed
-            unread = [key for key in records if is_late and key.startswith(LEDGER)]
+            # Counters from 0 have been published. Going on with stored ones would be a jump, which is billed.
+            unread = ledger if self._has_no_past else {}
             records.update({UNREAD + key: records.pop(key) for key in unread})
+            if self._opened and not self._has_no_past and (ledger != self._peeked or file.went_back):
+                self._superseded = True
+                self._records = _without_ledger(self._records)
+                self._unwritten = {entry: None for entry in self._unwritten if not entry.withheld}
+            self.went_back, self._has_no_past, self._peeked = file.went_back, False, {}
             self._records = records | self._records
             self._next_row = rows[-1].id + 1 if rows else 1
             for key in records:
@@ -294,6 +367,7 @@ class Storage:
         with self._lock:
             assert self._next_row is not None
             records, entries, removed = dict(self._records), list(self._unwritten), set(self._removed)
+            commits = self._commits
             for entry in entries:
                 if entry.row is None:
                     entry.row, self._next_row = self._next_row, self._next_row + 1
@@ -305,13 +379,21 @@ class Storage:
                 added.append((row, entry.payload or b""))
             if checkpoint := self._cycles_in_log >= CHECKPOINT_CYCLES:
                 self._cycles_in_log = 0
+        began = time.monotonic()
         if checkpoint:
             file.checkpoint()
         file.write(records, added, removed)
         with self._lock:
+            self._write_seconds.append(time.monotonic() - began)
+            self._commits_written = commits
             self._removed -= removed
+            self._show([entry for entry in entries if entry.withheld and entry in self._unwritten])
             for entry in entries:
                 self._unwritten.pop(entry, None)
                 if entry.queue.oldest() not in (None, entry):  # The next to be sent is worth keeping.
                     entry.payload = None
         self._telemetry.source("storage")
+
+
+def _without_ledger(records: Mapping[str, bytes]) -> dict[str, bytes]:
+    return {key: value for key, value in records.items() if not key.startswith(LEDGER)}

@@ -8,12 +8,14 @@ import fcntl
 import os
 import shutil
 import sqlite3
+import struct
 import zlib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from otel_dra.service.storage.format import (
+    COMMITS,
     FORMAT,
     INSERT,
     PAGE_SIZE,
@@ -26,6 +28,7 @@ from otel_dra.service.storage.format import (
     open_database,
 )
 from otel_dra.service.storage.log import HEADER_BYTES, lost_commits
+from otel_dra.service.storage.mark import Mark
 from otel_dra.service.storage.salvage import salvage
 
 FILE_NAME = "otel-dra.db"
@@ -41,6 +44,7 @@ PRAGMA journal_size_limit = 2097152;
 """
 _MAX_FREE_PAGES = 1024
 _PEEK_TRIES = 3
+_COUNTS = struct.Struct(">QI")
 
 # SQLITE_ERROR is what a statement gets from a schema that is no longer ours.
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
@@ -55,22 +59,42 @@ class Unusable(Exception):
     """The directory cannot be used now. The message gives the cause and the remedy."""
 
 
+class InUse(Unusable):
+    pass
+
+
 class StorageFile:
     """For one thread. It connects when first used, and again after damage."""
 
-    def __init__(self, directory: str, warn: Callable[[str], None]) -> None:
+    def __init__(self, directory: str, warn: Callable[[str], None], ledger: str = "ledger") -> None:
+        """`ledger` starts the keys of the records whose loss sets `went_back`."""
+        self.went_back = False
+        """After `contents`: what is stored is older, or less, than what an earlier run had committed."""
+        self._ledger = ledger
         self._path = Path(directory, FILE_NAME)
         self._log = Path(f"{self._path}-wal")
+        self._mark = Mark(self._path.with_suffix(".commits"))
+        self._commits = 0
         self._warn = warn
         self._lock: int | None = None
         self._db: sqlite3.Connection | None = None
         self._inode = 0
-        self._damaged = False
+        self._damaged = self._repaired = self._log_was_damaged = False
         self._stored: dict[str, bytes] = {}
 
     def contents(self) -> tuple[dict[str, bytes], list[Row]]:
         """The records, and the entries from the oldest."""
-        return self._attempt(self._contents)  # type: ignore[no-any-return]
+        records, rows = self._attempt(self._contents)
+        self._check_commits(records.pop(COMMITS, b""), len(records))
+        return records, rows
+
+    def is_absent(self) -> bool:
+        """False where that cannot be told."""
+        try:
+            self._path.stat()
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
+        return False
 
     def peek(self, prefix: str) -> dict[str, bytes]:
         """Some records of a file that cannot be had for writing; none, unless they are all intact."""
@@ -95,14 +119,19 @@ class StorageFile:
         """One transaction. `records` are all that there are; only those that differ are written."""
 
         def transact(db: sqlite3.Connection) -> None:
-            changed = [(k, zlib.crc32(v), v) for k, v in records.items() if self._stored.get(k) != v]
+            booked = any(k.startswith(self._ledger) and self._stored.get(k) != v for k, v in records.items())
+            commits = max(self._commits, self._mark.read()) + 1 if booked else self._commits
+            wanted = {**records, COMMITS: _COUNTS.pack(commits, len(records))}
+            changed = [(k, zlib.crc32(v), v) for k, v in wanted.items() if self._stored.get(k) != v]
             with db:
                 db.executemany("DELETE FROM entries WHERE id = ?", [(row,) for row in removed])
-                gone = [(key,) for key in self._stored if key not in records]
+                gone = [(key,) for key in self._stored if key not in wanted]
                 db.executemany("DELETE FROM records WHERE key = ?", gone)
                 db.executemany(INSERT["records"], changed)
                 db.executemany(INSERT["entries"], [(*row, zlib.crc32(data), data) for row, data in added])
-            self._stored = dict(records)
+            self._stored, self._commits = wanted, commits
+            if booked:
+                self._mark.write(commits)
             if db.execute("PRAGMA freelist_count").fetchone()[0] > _MAX_FREE_PAGES:
                 db.executescript("PRAGMA incremental_vacuum")
 
@@ -122,6 +151,9 @@ class StorageFile:
     def close(self) -> None:
         self._disconnect()
         if self._lock is not None:
+            with contextlib.suppress(OSError):
+                if not self._log.exists() and self._mark.read() <= self._commits:
+                    self._mark.remove()  # There is no log left to lose.
             os.close(self._lock)
             self._lock = None
 
@@ -149,12 +181,28 @@ class StorageFile:
             raise sqlite3.DatabaseError("a row is damaged")
         return dict(self._stored), [Row(*row) for row in rows]
 
+    def _check_commits(self, counts: bytes, records_found: int) -> None:
+        self._commits, records = _COUNTS.unpack(counts) if len(counts) == _COUNTS.size else (0, None)
+        lost = self._mark.read() - self._commits
+        lacks_records = self._repaired and records_found != records
+        self.went_back = lost > 0 or self._log_was_damaged or lacks_records
+        if lost > 0 and not self._log_was_damaged and not self._repaired:
+            self._warn(
+                f"{self._path} or its log was emptied, cut short or replaced; the ledger and the queues "
+                f"go back by {lost} commits; check the disk, and what else writes there"
+            )
+        if self.went_back and lost <= 0:  # The next run must know too, if this one commits no ledger.
+            self._mark.write(self._commits + 1)
+
     def _connect(self) -> sqlite3.Connection:
         self._take_directory()
         self._refuse_newer(format_in_header(self._path))
         log_is_damaged = not self._damaged and self._check_log()
+        self._log_was_damaged |= log_is_damaged
         if self._damaged:
             self._repair()
+        if self._is_empty():
+            self._warn(f"{self._path} is empty; any ledger and queues that it held are lost; check the disk")
         db = open_database(self._path)
         try:
             version = db.execute("PRAGMA user_version").fetchone()[0]
@@ -167,9 +215,14 @@ class StorageFile:
             self._inode = self._path.stat().st_ino
         except BaseException:
             db.close()
+            if self._is_empty():  # A full disk would leave what the next try takes for an emptied file.
+                self._path.unlink()
             raise
         self._db, self._stored = db, {}
         return db
+
+    def _is_empty(self) -> bool:
+        return self._path.is_file() and self._path.stat().st_size == 0
 
     def _open_unlocked(self) -> sqlite3.Connection:
         has_log = self._log.exists() and self._log.stat().st_size > HEADER_BYTES
@@ -210,7 +263,7 @@ class StorageFile:
             except OSError as error:
                 os.close(lock)
                 if isinstance(error, BlockingIOError):
-                    raise Unusable("another agent is using it; give each a directory of its own") from None
+                    raise InUse("another agent is using it; give each a directory of its own") from None
                 raise
             self._lock = lock
 
@@ -230,7 +283,7 @@ class StorageFile:
             os.link(self._path, aside)
         self._log.unlink(missing_ok=True)
         fresh.replace(self._path)
-        self._damaged = False
+        self._damaged, self._repaired = False, True
         self._warn(
             f"{self._path} was damaged; {kept['records']} records and {kept['entries']} queue entries "
             f"were readable and are kept, and the old file is now {aside.name}; check the disk"

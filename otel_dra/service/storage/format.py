@@ -10,6 +10,8 @@ from typing import NamedTuple
 FORMAT = 1
 _APPLICATION_ID = int.from_bytes(b"odra")
 PAGE_SIZE = 4096
+COMMITS = "commits"
+"""The key of the record that says how often the ledger was written, and how many other records there are."""
 SCHEMA = f"""
 PRAGMA page_size = {PAGE_SIZE};
 PRAGMA auto_vacuum = INCREMENTAL;

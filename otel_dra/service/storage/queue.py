@@ -23,6 +23,8 @@ class StoredEntry:
     payload: bytes | None = None
     row: int | None = None
     """Its id in the file, from the first try at writing it."""
+    withheld: bool = False
+    """It joins its queue only once it is on the disk."""
 
 
 class Backing(Protocol):

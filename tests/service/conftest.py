@@ -1,0 +1,1 @@
+from tests.support.bill import disk  # noqa: F401
