@@ -65,6 +65,17 @@ class Account:
     first_seen: int = 0
     adopted: bool = False
     """It was there before the agent looked."""
+    start_estimated: bool = False
+    awaits_edge_since: float | None = None
+    """Like the next two, by the monotonic clock. Its start waits to learn when its pod's cgroup was made."""
+    unbooked: tuple[float, float] | None = None
+    """A period before this interval in which it has turned out to have held."""
+    empty_since: float | None = None
+    """Its pod is listed but has no cgroup inside it."""
+    ran: tuple[int, int | None] = (0, None)
+    """The times between which its pod's containers ran, as far as edges show."""
+    end: int | None = None
+    """Where it was closed at an edge."""
     closed: bool = False
     only_watched: bool = False
     """It was closed because the API server said that it holds nothing."""
@@ -87,6 +98,11 @@ class Account:
     def in_doubt(self) -> bool:
         """Its claim may only watch the device, and the API server has not said."""
         return self.allocations[0].status == "claim_unverified"
+
+    @property
+    def unsettled(self) -> bool:
+        """Its start or its end depends on an edge that is yet to come."""
+        return self.awaits_edge_since is not None or self.empty_since is not None
 
     @property
     def cpus(self) -> frozenset[int]:

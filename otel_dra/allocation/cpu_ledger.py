@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from otel_dra.allocation.accounts import Account
 from otel_dra.allocation.counters import Counters
+from otel_dra.allocation.cpu_edges import busy_at_an_edge
 from otel_dra.allocation.cpu_placement import Name, Placement, place, placement_points
 from otel_dra.allocation.cpu_split import STATES, Remainder, split_time, usage_between
 from otel_dra.allocation.cpu_violations import Violations
@@ -45,11 +46,11 @@ class CpuLedger:
         self._place(interval, [account for account in stays if not account.closed], reading)
         used = self._usage(interval, reading)
         measured = self._measure(interval, placed_before, reading)
+        for account in stays:
+            seconds = measured.get(account) or self._unmeasured(interval, account, stays, reading)
+            account.book(self._counters, CPU_TIME, seconds)
+            self._book_past(account)
         self._reading = reading
-
-        for account, stay in stays.items():
-            held = len(account.cpus) * interval.seconds * stay.part
-            account.book(self._counters, CPU_TIME, measured.get(account) or {**_NOTHING, "unknown": held})
 
         booking = CpuBooking([], list(self._placement_gauges), [])
         for name, placement in self._placements.items():
@@ -90,6 +91,20 @@ class CpuLedger:
                 if parts := split_time(placement, before, reading, interval.seconds, remainder):
                     measured.update(zip(placement.accounts, parts, strict=True))
         return measured
+
+    def _unmeasured(
+        self, interval: Interval, account: Account, stays: Stays, reading: CpuReading | None
+    ) -> Amounts:
+        """All that is not the holder's own usage is unknown, as the CPUs were not read at its edges."""
+        held = len(account.cpus) * interval.seconds * stays[account].part
+        busy = min(busy_at_an_edge(account, stays, interval, self._reading, reading), held)
+        return {**_NOTHING, "busy": busy, "unknown": held - busy}
+
+    def _book_past(self, account: Account) -> None:
+        if account.unbooked:
+            begin, end = account.unbooked
+            account.book(self._counters, CPU_TIME, {"unknown": len(account.cpus) * (end - begin)})
+            account.unbooked = None
 
     def _reading_before(self, interval: Interval) -> CpuReading | None:
         return self._reading if interval.watched and interval.seconds > 0 else None

@@ -2,43 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from otel_dra.allocation import presence
 from otel_dra.allocation.accounts import Account, Payer, no_one
+from otel_dra.allocation.boards import Board, Boards, Portion
 from otel_dra.allocation.counters import Counters
 from otel_dra.allocation.energy import MAX_WATTS as MAX_WATTS
 from otel_dra.allocation.energy import Meter
 from otel_dra.allocation.gpu_activity import Activity
 from otel_dra.allocation.gpu_users import Users
+from otel_dra.allocation.held_back import HeldBack, Stretch
 from otel_dra.allocation.interval import Interval
 from otel_dra.allocation.inventory import Inventory
 from otel_dra.allocation.measures import ENERGY, TIME, Amounts
+from otel_dra.allocation.missed import Unheld
 from otel_dra.allocation.presence import Stay, Stays
 from otel_dra.allocation.reserved import book_reserved
-from otel_dra.allocation.split import Parts, split, split_busy, split_downtime
+from otel_dra.allocation.split import Parts, split, split_busy
 from otel_dra.allocation.statements import GpuStatement
+from otel_dra.allocation.turns import Samples
 from otel_dra.allocation.vendors import Vendors
 from otel_dra.allocation.waiting import Waiting
 from otel_dra.model.batch import Point
 from otel_dra.model.readings import GpuReading
-from otel_dra.model.subjects import Device
 
-USUAL_SLICES = 7
-"""Of a board that does not say how many compute slices it has."""
-
-
-class Portion(NamedTuple):
-    """What one device was of its board in an interval. A board's portions add up to the whole."""
-
-    device: Device
-    holders: Stays
-    lifetime: float
-    """The fraction of the interval for which it was there."""
-    size: float
-    """The fraction of the board."""
+_TOLERANCE = 0.05
+"""Seconds of its past that a holder may go without, and still be complete."""
 
 
 @dataclass
@@ -46,6 +37,8 @@ class GpuBooking:
     stays: dict[Account, Stay] = field(default_factory=dict)
     """As they were booked."""
     statements: list[GpuStatement] = field(default_factory=list)
+    unheld: dict[str, Unheld] = field(default_factory=dict)
+    """By device id, of an interval that was not watched."""
 
     def gauges(self) -> list[Point]:
         return [point for statement in self.statements for point in statement.points()]
@@ -57,60 +50,75 @@ class GpuLedger:
         self._vendors = vendors
         self._idle_threshold = idle_threshold
         self._users = Users()
-        self._devices_before: dict[str, Device] = {}
+        self._unsettled_since: float | None = None
         self._kubelet_has_answered = False
+        self.boards = Boards()
         self.waiting = Waiting()
+        self.held_back = HeldBack()
         self.meters: dict[str, Meter] = {}
 
     def book(
         self, interval: Interval, stays: Stays, inventory: Inventory, readings: Mapping[str, GpuReading]
     ) -> GpuBooking:
         self._kubelet_has_answered |= interval.snapshot.kubelet is not None
-        holders: dict[str, dict[Account, Stay]] = {}
-        devices = dict(inventory.by_id)
-        for account, stay in stays.items():
-            if account.device and not account.only_watched:
-                holders.setdefault(account.device.id, {})[account] = stay
-                if not account.device.parent:  # A board that is no longer listed is still held.
-                    devices.setdefault(account.device.id, account.device)
-
-        came_or_went = devices.keys() ^ self._devices_before.keys() if interval.watched else set()
-        boards = _by_board({**self._devices_before, **devices}.values())
+        if interval.rebooted:
+            self._begin_a_boot(interval)
+        self._unsettled_since = presence.unsettled_since(interval, list(stays))
+        boards = self.boards.follow(interval, stays, inventory)
         booking = GpuBooking()
-        for board, own in boards.items():
+        for id, board in boards.items():
+            self._book_missed(board)
             seconds: dict[Payer, Amounts] = {}
-            for portion in _portions(own, holders, came_or_went):
-                reading = readings.get(portion.device.id) or GpuReading(portion.device)
-                activity, held = self._observe(interval, portion, reading)
-                seconds |= self._book_time(interval, portion, activity, held)
+            for portion in board.portions:
+                reading = readings.get(portion.device.id)
+                activity, held = self._observe(interval, portion, reading or GpuReading(portion.device))
+                unheld = self._unheld_state(interval, inventory, activity.reading)
+                booked = self._book_time(interval, portion, activity, held, unheld)
+                self._book_past(interval, portion)
+                seconds |= booked
                 booking.statements += activity.update(held)
-                booking.stays |= presence.in_interval(held, portion.lifetime)
-            self._book_energy(interval, board, readings.get(board), seconds)
+                booking.stays |= presence.in_interval(portion.holders, held, portion.lifetime)
+                if not interval.watched:
+                    nobodys = booked[no_one(portion.device)]["unknown"]
+                    booking.unheld[portion.device.id] = Unheld(portion.device, portion.size, nobodys)
+            self._book_energy(interval.seconds + board.missed, id, readings.get(id), seconds)
 
         self.waiting.release(self._counters)
+        self.held_back.release(self._counters, interval.ends, presence.unsettled_since(interval, list(stays)))
         self._users.end_interval(interval)
-        self._devices_before = devices
-        self.meters = {board: meter for board, meter in self.meters.items() if board in boards}
+        self.meters = {
+            id: meter for id, meter in self.meters.items() if id in boards or id in self.boards.missing
+        }
         return booking
+
+    def _begin_a_boot(self, interval: Interval) -> None:
+        """The monotonic clock and the energy counters have begun again."""
+        self.held_back.release(self._counters, interval.ends, unsettled_since=None)
+        covers_the_boot = interval.begins <= 0
+        self.meters = {board: Meter(0.0) for board in self.meters if covers_the_boot}
+
+    def _book_missed(self, board: Board) -> None:
+        if board.missed:
+            no_one(board.portions[-1].device).book(self._counters, TIME, {"unknown": board.missed})
 
     def _observe(self, interval: Interval, portion: Portion, reading: GpuReading) -> tuple[Activity, Stays]:
         """Who kept the device busy, and its holders' stays in the light of that."""
         holders = presence.on_device(portion.holders, portion.lifetime)
         processes = self._users.sort(interval, reading.device, reading.processes or (), holders)
         busy = None
-        if interval.watched:
-            # A board in MIG mode stands for its unpartitioned slices, on which nothing runs.
-            if reading.busy is not None and not reading.device.mig_mode:
-                busy = split_busy(reading.busy, processes, holders)
-            holders = presence.fit_to_work(holders, busy.of_holders(holders) if busy else None)
+        # A board in MIG mode stands for its unpartitioned slices, on which nothing runs.
+        if interval.watched and reading.busy is not None and not reading.device.mig_mode:
+            busy = split_busy(reading.busy, processes, holders, _samples(interval, reading))
+        holders = presence.fit_to_work(holders, busy.of_holders(holders) if busy else None)
+        busy = busy.within(holders) if busy else None
         return Activity(reading, processes, busy, interval.seconds, self._idle_threshold), holders
 
     def _book_time(
-        self, interval: Interval, portion: Portion, activity: Activity, holders: Stays
+        self, interval: Interval, portion: Portion, activity: Activity, holders: Stays, unheld: str
     ) -> dict[Payer, Amounts]:
         """Returns the whole-GPU seconds that it booked."""
         whole = interval.seconds * portion.lifetime * portion.size
-        parts = self._split(interval, portion, activity, holders)
+        parts = self._split(interval, portion, activity, holders, unheld)
         seconds_held = {account: whole * stay.part for account, stay in holders.items()}
         if any(account.in_doubt for account in holders):
             doubt = self.waiting.hold(portion.device, seconds_held)
@@ -128,60 +136,61 @@ class GpuLedger:
             payer.book(self._counters, TIME, amounts)
         return seconds
 
-    def _split(self, interval: Interval, portion: Portion, activity: Activity, holders: Stays) -> Parts:
+    def _split(
+        self, interval: Interval, portion: Portion, activity: Activity, holders: Stays, unheld: str
+    ) -> Parts:
         nobody = no_one(portion.device)
-        if not interval.watched:
-            parts = split_downtime(holders)
-        elif self._may_be_held(interval, activity.reading.device):
-            parts = split(holders, activity.busy, nobody, "unknown")
-        else:
-            parts = split(holders, activity.busy, nobody, "free")
+        parts = split(holders, activity.busy, nobody, unheld)
+        if (begin := self._held_back_from(interval, portion, holders)) is not None:
+            state = "unknown" if activity.busy is None else "idle"
+            stretch = Stretch(portion.device, (begin, interval.ends), state, unheld)
+            self.held_back.stretches.append(stretch)
+            parts[stretch.aside, state] = min(parts[nobody, unheld], 1 - interval.fraction(begin))
+            parts[nobody, unheld] -= parts[stretch.aside, state]
         payers: list[Payer] = [*holders, *activity.processes.users, nobody]
         for payer in payers:  # Each has its series, if only at 0.
             parts.setdefault((payer, "busy"), 0.0)
         return parts
 
-    def _may_be_held(self, interval: Interval, device: Device) -> bool:
-        """By someone whom the agent cannot name."""
-        if not self._kubelet_has_answered:
-            return True
-        return self._vendors.may_be_held(device, interval.resolution.without_device)
+    def _held_back_from(self, interval: Interval, portion: Portion, holders: Stays) -> float | None:
+        """The moment from which the device has had no holder while some pod was starting or ending."""
+        if self._unsettled_since is None or portion.lifetime < 1 or not portion.size:
+            return None
+        last_held = max((stay.end for stay in holders.values() if stay.part), default=0.0)
+        begin = max(self._unsettled_since, interval.begins + last_held * interval.seconds)
+        return begin if last_held < 1 and begin < interval.ends else None
+
+    def _book_past(self, interval: Interval, portion: Portion) -> None:
+        """Of holders that have turned out to have been there before this interval."""
+        for account in portion.holders:
+            if account.unbooked and not account.in_doubt:
+                period, account.unbooked = account.unbooked, None
+                seconds = period[1] - period[0]
+                recovered = self.held_back.give(self._counters, account, period, portion.size)
+                # On a shared device the seconds went to the others. Otherwise they were no one's for good.
+                if len(portion.holders) == 1 and recovered < seconds - _TOLERANCE:
+                    account.start_estimated, seconds = True, recovered
+                holding = interval.resolution.holding.get(portion.device.id, [])
+                book_reserved(self._counters, account, seconds * portion.size, holding)
+
+    def _unheld_state(self, interval: Interval, inventory: Inventory, reading: GpuReading) -> str:
+        """Time is free only where the agent watched, and can name everyone who may hold the device."""
+        detached = interval.edges is not None and reading.device.board in inventory.remembered
+        if not interval.watched or detached or not self._kubelet_has_answered:
+            return "unknown"
+        may_be_held = self._vendors.may_be_held(reading.device, interval.resolution.without_device)
+        return "unknown" if may_be_held else "free"
 
     def _book_energy(
-        self, interval: Interval, board: str, reading: GpuReading | None, seconds: Mapping[Payer, Amounts]
+        self, seconds: float, board: str, reading: GpuReading | None, booked: Mapping[Payer, Amounts]
     ) -> None:
         if board not in self.meters and reading and reading.energy is not None:
             self.meters[board] = Meter(reading.energy)
         if meter := self.meters.get(board):
-            meter.add_time(interval.seconds, seconds)
+            meter.add_time(seconds, booked)
             for payer, joules in meter.read(reading).items():
                 payer.book(self._counters, ENERGY, joules)
 
 
-def _by_board(devices: Iterable[Device]) -> dict[str, list[Device]]:
-    boards: dict[str, list[Device]] = {}
-    for device in devices:
-        boards.setdefault(device.board, []).append(device)
-    return boards
-
-
-def _portions(
-    devices: Sequence[Device], holders: Mapping[str, Stays], came_or_went: Set[str]
-) -> list[Portion]:
-    """A MIG instance weighs its compute slices while it is there, and the board has what is left."""
-    board = next((device for device in devices if not device.parent), None)
-    lifetimes: dict[Device, float] = {}
-    for instance in (device for device in devices if device.parent):
-        lifetimes[instance] = 1.0
-        if instance.id in came_or_went:
-            lifetimes[instance] = presence.instance_lifetime(holders.get(instance.id, {}).values())
-
-    partitioned = sum(lifetime * instance.slices for instance, lifetime in lifetimes.items())
-    slices = max(board.slices if board and board.slices else USUAL_SLICES, partitioned)
-    portions = [
-        Portion(instance, holders.get(instance.id, {}), lifetime, instance.slices / slices)
-        for instance, lifetime in lifetimes.items()
-    ]
-    if board:
-        portions.append(Portion(board, holders.get(board.id, {}), 1.0, 1 - partitioned / slices))
-    return portions
+def _samples(interval: Interval, reading: GpuReading) -> Samples:
+    return [((interval.fraction(s.began), interval.fraction(s.ended)), s.busy) for s in reading.samples]

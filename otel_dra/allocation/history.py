@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -18,6 +17,8 @@ _SPARE_ANSWERS = 256
 """Answers kept that no one has asked for in this cycle, as while a GPU's readings are missing."""
 _SAME_MOMENT = 10_000
 """Nanoseconds. Stored times are rounded."""
+_REPORTING_DELAY = 10**9
+"""Nanoseconds by which the driver's report of a fault may follow the end of the process that it hit."""
 
 Answers = dict[tuple[str, int], Sequence[Allocation]]
 """By device id and time."""
@@ -31,6 +32,13 @@ class _Tenure(NamedTuple):
     earliest: int
     first_seen: int
     seen_gone: int | None
+    ran: tuple[int, int | None]
+
+    @staticmethod
+    def of(account: Account, device: Device, seen_gone: int | None) -> _Tenure:
+        return _Tenure(
+            device, account.allocations, account.earliest, account.first_seen, seen_gone, account.ran
+        )
 
     @property
     def started(self) -> int:
@@ -40,6 +48,10 @@ class _Tenure(NamedTuple):
         if device.id not in (self.device.id, self.device.parent):
             return False
         return self.earliest <= moment and (self.seen_gone is None or moment <= self.seen_gone)
+
+    def was_running(self, moment: int) -> bool:
+        began, ended = self.ran
+        return began <= moment and (ended is None or moment <= ended + _REPORTING_DELAY)
 
     def follows(self, other: _Tenure) -> bool:
         """The device passed from the other to this one within one interval."""
@@ -57,26 +69,19 @@ class _Tenure(NamedTuple):
 
 class History:
     def __init__(self) -> None:
-        self._ended: deque[_Tenure] = deque(maxlen=_REMEMBERED)
+        self._ended: list[_Tenure] = []
         self._answers: Answers = {}
 
     def close(self, account: Account, seen_gone: int) -> None:
         if account.device and not (account.in_doubt or account.only_watched):
             # Copies have no cached attributes, which would keep every series of the holder in memory.
             copies = tuple(replace(a, holder=replace(a.holder)) for a in account.allocations)
-            self._ended.append(
-                _Tenure(account.device, copies, account.earliest, account.first_seen, seen_gone)
-            )
+            self._ended.append(_Tenure.of(account, account.device, seen_gone)._replace(allocations=copies))
 
     def holders(self, device: Device, moment: int, accounts: Iterable[Account]) -> tuple[Allocation, ...]:
-        """A board's holders include those of its instances."""
-        present = [
-            _Tenure(account.device, account.allocations, account.earliest, account.first_seen, None)
-            for account in accounts
-            if account.device and not account.in_doubt
-        ]
-        possible = [tenure for tenure in (*self._ended, *present) if tenure.covers(device, moment)]
-        held = [one for one in possible if not any(one.yields_to(other, moment) for other in possible)]
+        """A board's holders include those of its instances. Of several, only those that ran count."""
+        present = [_Tenure.of(a, a.device, None) for a in accounts if a.device and not a.in_doubt]
+        held = _holding([one for one in (*self._ended, *present) if one.covers(device, moment)], moment)
         return tuple(allocation for tenure in held for allocation in tenure.allocations)
 
     def answer(self, readings: Iterable[Readings], accounts: Sequence[Account]) -> Answers:
@@ -87,8 +92,14 @@ class History:
             known = self._answers.get((device.id, moment))
             answers[device.id, moment] = self.holders(device, moment, accounts) if known is None else known
         unasked = [item for item in self._answers.items() if item[0] not in answers]
+        del self._ended[:-_REMEMBERED]
         self._answers = dict(unasked[-_SPARE_ANSWERS:]) | answers
         return answers
+
+
+def _holding(possible: Sequence[_Tenure], moment: int) -> list[_Tenure]:
+    held = [one for one in possible if not any(one.yields_to(other, moment) for other in possible)]
+    return [one for one in held if one.was_running(moment)] or held
 
 
 def _questions(readings: Iterable[Readings]) -> list[tuple[Device, int]]:

@@ -115,6 +115,13 @@ class Directory:
                     return self.holder(name, pod.uid, spec.name)
         return None
 
+    def start_times(self, holder: Holder) -> list[int]:
+        """When its pod was taken on, and when each of the pod's containers that has a log link started."""
+        links = (link for _, link in self._links.get(holder.pod_name, ()))
+        times = [link.started for link in links if same_uid(link.pod_uid, holder.pod_uid)]
+        pod = self.pod(holder.pod_name, holder.pod_uid)
+        return [*times, pod.started] if pod and pod.started else times
+
     def name_of(self, container_id: str, snapshot: Snapshot) -> str:
         """As `namespace/pod/container`, or else the beginning of its id."""
         return str(self.user(container_id, snapshot) or container_id[:12])

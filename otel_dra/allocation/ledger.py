@@ -1,18 +1,18 @@
-"""The ledger: it opens and closes accounts as allocations come and go, and has each interval booked.
+"""The ledger: it has each interval booked to the accounts that were open in it, and reports.
 
 To follow one second to its bill, read `presence` for who was there, `split` for a GPU or `cpu_split` for
-CPUs, and then `waiting`, `reserved` and `energy`.
+CPUs, and then `waiting`, `held_back`, `reserved` and `energy`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from otel_dra.allocation import presence
-from otel_dra.allocation.accounts import Account, Key, account_key
+from otel_dra.allocation.accounts import Account, Key
 from otel_dra.allocation.counters import Counters
 from otel_dra.allocation.cpu_ledger import CpuLedger
 from otel_dra.allocation.cycle import Cycle
@@ -20,12 +20,16 @@ from otel_dra.allocation.gpu_ledger import GpuLedger
 from otel_dra.allocation.history import History
 from otel_dra.allocation.interval import Interval
 from otel_dra.allocation.inventory import Inventory, take_stock
+from otel_dra.allocation.missed import MissedPods
 from otel_dra.allocation.presence import Stay, Stays
 from otel_dra.allocation.resolve import Resolution, resolve
+from otel_dra.allocation.sightings import Sighted, Sightings, lasting_devices, with_stand_in
 from otel_dra.allocation.statements import Record
-from otel_dra.allocation.values import Allocation, Status
+from otel_dra.allocation.turnover import Turnover
+from otel_dra.allocation.values import Allocation
 from otel_dra.allocation.vendors import BUILT_IN, Vendors
-from otel_dra.model.readings import Readings
+from otel_dra.model.cpus import CpuReading
+from otel_dra.model.readings import GpuReading, Readings
 from otel_dra.node.api.view import Name
 from otel_dra.node.edges import Edges
 from otel_dra.node.snapshot import Snapshot
@@ -63,6 +67,10 @@ class Ledger:
         self._history = History()
         self._resolved_from: tuple[object, ...] = ()
         self._cpu_claims: Mapping[str, frozenset[int]] = {}
+        self._ended_cpu_claims: dict[str, frozenset[int]] = {}
+        self._sightings = Sightings()
+        self._news = False
+        """Allocations have been resolved anew since accounts were last opened and closed."""
         self._watching = False
         self._unreported: Cycle | None = None
         self._unreported_seconds = 0.0
@@ -73,42 +81,23 @@ class Ledger:
         last = self.last or now
         rebooted = now.boot_id != last.boot_id or now.monotonic < last.monotonic
         if rebooted:
-            self.inventory, self.resolution, self.gpus.meters = Inventory(), Resolution(), {}
+            self.inventory, self.resolution, self._resolved_from = Inventory(), Resolution(), ()
+        devices_before = self.inventory.by_id
         self.inventory, gpu_readings = take_stock(readings.values(), self.inventory)
-        cpu_reading = next((one.cpus for one in readings.values() if one.cpus is not None), None)
-        if cpu_reading is not None:
-            self._cpu_claims = cpu_reading.claims
-        changed = self._resolve(snapshot)
+        cpu_reading = self._take_cpu_claims(readings)
+        self._sightings.add(edges)
 
-        seconds = 0.0 if rebooted else now.monotonic - last.monotonic
-        interval = Interval(
-            snapshot, self.resolution, edges, last.time, seconds, self._watching and not rebooted
-        )
-        stays = dict.fromkeys(self.accounts.values(), presence.THROUGHOUT)
-        if changed:
-            stays |= self._follow_allocations(interval, rebooted)
-
-        self.counters.now = snapshot.time
-        gpus = self.gpus.book(interval, stays, self.inventory, gpu_readings)
-        cpus = self._cpus.book(interval, stays, cpu_reading)
-        records = self._announce(interval, stays | gpus.stays)
+        if self._awaits_the_api_server(snapshot):
+            self._resolve(snapshot, ())
+            self._add(self._unbooked(snapshot, readings, gpu_readings), 0.0)
+            return
+        sighted = self._resolve_sightings(snapshot, edges, devices_before)
+        self._resolve(snapshot, sighted)
+        seconds = _uptime_since(last, now) if rebooted else now.monotonic - last.monotonic
+        watched = self._watching and not rebooted and (edges is None or edges.watched)
+        interval = Interval(snapshot, self.resolution, edges, last.time, seconds, watched, rebooted)
+        self._add(self._book(interval, sighted, readings, gpu_readings, cpu_reading), seconds)
         self.last, self._watching = now, True
-
-        cycle = Cycle(
-            snapshot=snapshot,
-            readings=readings,
-            inventory=self.inventory,
-            gpus=gpu_readings,
-            resolution=self.resolution,
-            totals=[*gpus.gauges(), *cpus.gauges],
-            events=[*(record.event() for record in records), *cpus.violations],
-            held_then=self._history.answer(readings.values(), list(self.accounts.values())),
-            gpu_accounts=gpus.statements,
-            cpu_accounts=cpus.statements,
-            records=records,
-        )
-        self._unreported = cycle.after(self._unreported) if self._unreported else cycle
-        self._unreported_seconds += seconds
 
     def report(self) -> Cycle:
         """All that has been booked since the last report. Only this marks the counters as sent."""
@@ -132,72 +121,151 @@ class Ledger:
         self.book(snapshot, readings, snapshot.edges)
         return self.report()
 
-    def _resolve(self, snapshot: Snapshot) -> bool:
-        """Returns whether there was any news."""
-        inventory = self.inventory if "gpu" in self._kinds or self.inventory.devices else None
-        cpu_claims = self._cpu_claims if "cpu" in self._kinds else None
+    def _book(
+        self,
+        interval: Interval,
+        sighted: Sequence[Sighted],
+        readings: Mapping[str, Readings],
+        gpu_readings: Mapping[str, GpuReading],
+        cpu_reading: CpuReading | None,
+    ) -> Cycle:
+        stays = self._stays(interval, sighted)
+        self.counters.now = interval.snapshot.time
+        gpus = self.gpus.book(interval, stays, self.inventory, gpu_readings)
+        cpus = self._cpus.book(interval, stays, cpu_reading)
+        records = self._announce(interval, stays | gpus.stays)
+        if not interval.watched and interval.seconds:
+            missed = MissedPods(interval, self.counters, self.inventory, self._vendors, gpus.unheld)
+            records += missed.book({account.holder.pod_uid for account in stays})
+        records.sort(key=lambda record: record.time)
+        return replace(
+            self._cycle(interval.snapshot, readings, gpu_readings),
+            totals=[*gpus.gauges(), *cpus.gauges],
+            events=[*(record.event() for record in records), *cpus.violations],
+            gpu_accounts=gpus.statements,
+            cpu_accounts=cpus.statements,
+            records=records,
+        )
+
+    def _unbooked(
+        self, snapshot: Snapshot, readings: Mapping[str, Readings], gpu_readings: Mapping[str, GpuReading]
+    ) -> Cycle:
+        """A cycle in which the counters stand as they are."""
+        for counter in self.counters.series.values():
+            counter.used |= not counter.resting
+        return self._cycle(snapshot, readings, gpu_readings)
+
+    def _cycle(
+        self, snapshot: Snapshot, readings: Mapping[str, Readings], gpu_readings: Mapping[str, GpuReading]
+    ) -> Cycle:
+        return Cycle(
+            snapshot=snapshot,
+            readings=readings,
+            inventory=self.inventory,
+            gpus=gpu_readings,
+            resolution=self.resolution,
+            totals=[],
+            events=[],
+            held_then=self._history.answer(readings.values(), list(self.accounts.values())),
+        )
+
+    def _add(self, cycle: Cycle, seconds: float) -> None:
+        self._unreported = cycle.after(self._unreported) if self._unreported else cycle
+        self._unreported_seconds += seconds
+
+    def _awaits_the_api_server(self, snapshot: Snapshot) -> bool:
+        """A downtime is booked once its first answer has said, or has failed to say, who came and went."""
+        has_returned = self.last is not None and not self._watching
+        return has_returned and snapshot.api is not None and snapshot.api.pods_awaited
+
+    def _take_cpu_claims(self, readings: Mapping[str, Readings]) -> CpuReading | None:
+        reading = next((one.cpus for one in readings.values() if one.cpus is not None), None)
+        if reading is not None:
+            self._cpu_claims = reading.claims
+            self._ended_cpu_claims |= reading.ended_claims
+        return reading
+
+    def _resolve_sightings(
+        self, snapshot: Snapshot, edges: Edges | None, devices_before: Collection[str]
+    ) -> list[Sighted]:
+        cpu_claims, self._ended_cpu_claims = {**self._ended_cpu_claims, **self._cpu_claims}, {}
+
+        def resolve_one(then: Snapshot, inventory: Inventory, previous: Sequence[Allocation]) -> Resolution:
+            return self._resolved(then, inventory, cpu_claims, previous)
+
+        inventory = lasting_devices(self.inventory, devices_before)
+        return self._sightings.take(snapshot, edges, inventory, self.resolution, resolve_one)
+
+    def _resolve(self, snapshot: Snapshot, sighted: Sequence[Sighted]) -> None:
         node = (snapshot.kubelet, snapshot.containers, snapshot.api, snapshot.mig_instances)
-        inputs = (*node, snapshot.boot_id, inventory, cpu_claims)
-        if inputs == self._resolved_from:
-            return False
-        self._resolved_from = inputs
-        confirmed = inventory.confirmed() if inventory else None
-        previous = self.resolution.allocations
-        self.resolution = resolve(snapshot, confirmed, cpu_claims, previous, self._own_pod, self._vendors)
-        return True
+        inputs = (*node, snapshot.boot_id, self.inventory, self._cpu_claims)
+        if sighted or inputs != self._resolved_from:
+            previous = [*self.resolution.allocations, *(a for one in sighted for a in one.allocations)]
+            self.resolution = self._resolved(snapshot, self.inventory, self._cpu_claims, previous)
+            self._resolved_from, self._news = inputs, True
 
-    def _follow_allocations(self, interval: Interval, rebooted: bool) -> Stays:
-        """Closes and opens accounts, and returns the stays of those."""
-        # A claim in doubt has an account too, so that its seconds can wait and it does not start twice.
-        current = self._by_account("claim_unverified") | self._by_account("holds")
-        watching = self._by_account("admin_access", "other_request")
+    def _resolved(
+        self,
+        snapshot: Snapshot,
+        inventory: Inventory,
+        cpu_claims: Mapping[str, frozenset[int]],
+        previous: Sequence[Allocation],
+    ) -> Resolution:
+        gpus = inventory.confirmed() if "gpu" in self._kinds or inventory.devices else None
+        cpus = cpu_claims if "cpu" in self._kinds else None
+        return resolve(snapshot, gpus, cpus, previous, self._own_pod, self._vendors)
 
-        stays: dict[Account, Stay] = {}
-        for key, account in list(self.accounts.items()):
-            if not rebooted and account.goes_on_in(current.get(key, ())):
-                account.describe(current[key])
-            else:
-                del self.accounts[key]
-                account.closed = True
-                account.only_watched = account.goes_on_in(watching.get(key, ()))
-                stays[account] = presence.departure(account.holder, interval)
-
-        for key, allocations in current.items():
-            if key not in self.accounts:
-                account = self.accounts[key] = Account(key, first_seen=interval.snapshot.time)
-                account.describe(allocations)
-                arrival = presence.arrival(account.holder, interval)
-                account.start, account.earliest, account.adopted = (
-                    arrival.start,
-                    arrival.earliest,
-                    arrival.adopted,
-                )
-                stays[account] = arrival.stay
-        return stays
-
-    def _by_account(self, *statuses: Status) -> dict[Key, list[Allocation]]:
-        found: dict[Key, list[Allocation]] = {}
-        for allocation in self.resolution.allocations:
-            if allocation.status in statuses and (key := account_key(allocation)):
-                found.setdefault(key, []).append(allocation)
-        return found
+    def _stays(self, interval: Interval, sighted: Sequence[Sighted]) -> dict[Account, Stay]:
+        has_edges = interval.edges is not None and bool(interval.edges.spans)
+        if not (self._news or has_edges or any(account.unsettled for account in self.accounts.values())):
+            return dict.fromkeys(self.accounts.values(), presence.THROUGHOUT)
+        self._news = False
+        completed = [
+            one._replace(
+                allocations=[with_stand_in(a, self.inventory, self._vendors) for a in one.allocations]
+            )
+            for one in sighted
+        ]
+        return Turnover(interval, self.accounts).follow(completed)
 
     def _announce(self, interval: Interval, stays: Stays) -> list[Record]:
-        """The starts and ends, oldest first. An account that ends while still in doubt has neither."""
+        """The starts and ends. An account that is in doubt until it ends has neither."""
         records = []
         for account, stay in stays.items():
-            if not account.closed and not account.id and not account.in_doubt:
+            if not (account.id or account.in_doubt or account.only_watched or account.awaits_edge_since):
                 account.give_id()
-                records.append(_record(account))
-            elif account.closed and account.id:
-                end = max(presence.end_time(stay, interval), account.start)
-                totals, incomplete = dict(account.totals), not interval.watched
-                records.append(replace(_record(account), end=end, incomplete=incomplete, totals=totals))
-                self._history.close(account, interval.snapshot.time if interval.watched else interval.began)
-        return sorted(records, key=lambda record: record.start if record.end is None else record.end)
+                records.append(_start(account))
+            if account.closed and account.id:
+                end = _end(account, stay, interval)
+                records.append(end)
+                seen_gone = interval.snapshot.time if interval.watched and stay.end_estimated else end.time
+                self._history.close(account, seen_gone)
+        return records
 
 
-def _record(account: Account) -> Record:
+def _uptime_since(last: Moment, now: Moment) -> float:
+    """Of the boot that began in between. That is no more than the time that has passed."""
+    if now.monotonic < last.monotonic:
+        return now.monotonic
+    return min(now.monotonic, max((now.time - last.time) / 1e9, 0.0))
+
+
+def _start(account: Account) -> Record:
     return Record(
         id=account.id, allocations=account.allocations, start=account.start, adopted=account.adopted
+    )
+
+
+def _end(account: Account, stay: Stay, interval: Interval) -> Record:
+    if account.end is not None:
+        end = account.end
+    elif not interval.watched and not stay.end:
+        end = interval.last_booked
+    else:
+        end = interval.time_at(stay.end)
+    # Input with no edges at all, such as an old capture, has every edge estimated, so that says nothing.
+    estimated = stay.end_estimated or account.start_estimated
+    incomplete = estimated if interval.edges is not None else stay.end_estimated and not interval.watched
+    return replace(
+        _start(account), end=max(end, account.start), incomplete=incomplete, totals=dict(account.totals)
     )

@@ -15,6 +15,7 @@ from msgspec import Struct
 from otel_dra.allocation.accounts import Account, Key
 from otel_dra.allocation.counters import Counter
 from otel_dra.allocation.energy import Meter
+from otel_dra.allocation.held_back import Stretch
 from otel_dra.allocation.inventory import Inventory
 from otel_dra.allocation.ledger import Ledger, Moment
 from otel_dra.allocation.resolve import Resolution
@@ -56,11 +57,18 @@ _Time = Annotated[float, msgspec.Meta(ge=-1e10, le=1e10)]
 
 
 class _Notes(Struct, omit_defaults=True):
+    """Each is a number, so that the first release can read them."""
+
     earliest: _Time = 0.0
     first_seen: _Time = 0.0
     utilization: float | None = None
     share: float | None = None
     violation_reported: float = 0.0
+    start_estimated: float = 0.0
+    awaits_edge_since: float | None = None
+    empty_since: float | None = None
+    unbooked_from: float | None = None
+    unbooked_until: float = 0.0
 
 
 class _Sums(Struct):
@@ -91,6 +99,8 @@ class _Figures(_Versioned):
     series: list[tuple[float, float | None, float]]
     meters: dict[str, tuple[float, float]]
     contests: list[_Doubt]
+    held_back: list[Stretch] = []
+    missing: dict[str, float] = {}
 
 
 class LedgerWriter:
@@ -118,6 +128,8 @@ class LedgerWriter:
             [(counter.value, counter.reported, counter.resting) for counter in series.values()],
             {board: (meter.joules, meter.seconds) for board, meter in ledger.gpus.meters.items()},
             [_stored_doubt(doubt) for doubt in ledger.gpus.waiting.doubts],
+            ledger.gpus.held_back.stretches,
+            ledger.gpus.boards.missing,
         )
         records = {FIGURES: msgspec.msgpack.encode(figures)}
         if layout != self._layout:
@@ -148,8 +160,17 @@ def restore(ledger: Ledger, layout_record: bytes, figures_record: bytes) -> None
             ledger.counters.series[metrics[name], Attributes.ordered(items)] = Counter(
                 start, value, reported, resting
             )
+    _restore_gpus(ledger, figures)
+
+
+def _restore_gpus(ledger: Ledger, figures: _Figures) -> None:
     ledger.gpus.meters = {board: Meter(*meter) for board, meter in figures.meters.items()}
     ledger.gpus.waiting.doubts = [_doubt(stored, ledger.accounts) for stored in figures.contests]
+    ledger.gpus.held_back.stretches = figures.held_back
+    ledger.gpus.boards.missing = figures.missing
+    held = (account.device for account in ledger.accounts.values())
+    boards = (device for device in held if device and not device.parent)
+    ledger.gpus.boards.devices = {device.id: device for device in (*boards, *ledger.inventory.devices)}
 
 
 def _opened(account: Account) -> _Opened:
@@ -163,7 +184,12 @@ def _sums(account: Account) -> _Sums:
         utilization=account.utilization,
         share=account.share,
         violation_reported=float(account.violation_reported),
+        start_estimated=float(account.start_estimated),
+        awaits_edge_since=account.awaits_edge_since,
+        empty_since=account.empty_since,
     )
+    if account.unbooked:
+        notes.unbooked_from, notes.unbooked_until = account.unbooked
     return _Sums(account.totals, notes, account.idle_for)
 
 
@@ -180,7 +206,12 @@ def _account(opened: _Opened, sums: _Sums) -> Account:
         utilization=sums.notes.utilization,
         share=sums.notes.share,
         violation_reported=bool(sums.notes.violation_reported),
+        start_estimated=bool(sums.notes.start_estimated),
+        awaits_edge_since=sums.notes.awaits_edge_since,
+        empty_since=sums.notes.empty_since,
     )
+    if sums.notes.unbooked_from is not None:
+        account.unbooked = (sums.notes.unbooked_from, sums.notes.unbooked_until)
     account.describe(opened.allocations)
     return account
 

@@ -18,13 +18,17 @@ def book_reserved(
 
     An account whose share is unknown now, or that has left, keeps its last. With none, nothing is booked.
     """
+    update_share(account, holding)
+    if account.share is not None:
+        account.add_to_total(RESERVED_TIME, seconds * account.share)
+        counters.add(USAGE_GPU_RESERVED_TIME, account.billed, seconds * account.share)
+
+
+def update_share(account: Account, holding: Sequence[Allocation]) -> None:
     shares = [_share(allocation, holding) for allocation in account.allocations if allocation in holding]
     known = [share for share in shares if share is not None]
     if known and len(known) == len(shares):
         account.share = min(sum(known), 1.0)
-    if account.share is not None:
-        account.add_to_total(RESERVED_TIME, seconds * account.share)
-        counters.add(USAGE_GPU_RESERVED_TIME, account.billed, seconds * account.share)
 
 
 def _share(allocation: Allocation, holding: Sequence[Allocation]) -> float | None:

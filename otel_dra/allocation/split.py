@@ -1,9 +1,10 @@
 """The rule for each second of one GPU or MIG instance. The parts always add up to the whole.
 
 1. Busy time goes to those whose processes ran, by their utilisation.
-2. Busy time that no process explains goes to the sole holder, and with several holders to no one.
+2. Busy time that no process explains goes to the sole holder, or to the one whose turn it was (`turns`).
+   Where several ran at once it goes to no one, and so does what would not fit into a holder's stay.
 3. The rest of the time held is idle, or with no reading unknown. The holders share it by their stays.
-4. What is left is no one's: free, or unknown if the device may have a holder that the agent cannot name.
+4. What is left is no one's: free, or unknown if the agent did not watch or cannot name every holder.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from otel_dra.allocation import presence
 from otel_dra.allocation.accounts import Account, Payer
 from otel_dra.allocation.gpu_users import Processes
 from otel_dra.allocation.presence import Stays
+from otel_dra.allocation.turns import Samples, Turns, turns
 from otel_dra.model.readings import Process
 
 Parts = dict[tuple[Payer, str], float]
@@ -35,8 +37,15 @@ class Busy(NamedTuple):
     def of_holders(self, holders: Stays) -> dict[Account, float]:
         return {account: self.of(account) for account in holders}
 
+    def within(self, holders: Stays) -> Busy:
+        capped: dict[Payer, float] = {
+            account: min(self.of(account), stay.part) for account, stay in holders.items()
+        }
+        excess = sum(self.of(account) - part for account, part in capped.items())
+        return self._replace(of_payers={**self.of_payers, **capped}, unowned=self.unowned + excess)
 
-def split_busy(busy: float, processes: Processes, holders: Stays) -> Busy:
+
+def split_busy(busy: float, processes: Processes, holders: Stays, samples: Samples) -> Busy:
     busy = min(max(busy, 0.0), 1.0)
     weigh = _number if processes.have_one_owner_and_no_utilization() else _utilization
     weights = {payer: weigh(own) for payer, own in processes.of_payers.items()}
@@ -49,17 +58,28 @@ def split_busy(busy: float, processes: Processes, holders: Stays) -> Busy:
         unowned = busy * weigh(processes.of_strangers) / total
         unexplained = busy * weigh(processes.unplaced) / total
 
-    turns = presence.turns(holders)
-    for account, turn in turns.items():
-        of_payers[account] = of_payers.get(account, 0.0) + unexplained * turn
-    if not turns:
-        unowned += unexplained
+    whose = _still_unexplained(turns(holders, samples), busy, of_payers, holders)
+    for account, part in whose.of_holders.items():
+        of_payers[account] = of_payers.get(account, 0.0) + unexplained * part
     only_strangers = bool(processes.of_strangers) and not processes.unplaced
-    return Busy(of_payers, unowned, may_be_a_holders=unowned > 0 and not only_strangers)
+    may_be_a_holders = unowned + unexplained * whose.of_several > 0 and not only_strangers
+    return Busy(of_payers, unowned + unexplained * (whose.of_several + whose.of_none), may_be_a_holders)
+
+
+def _still_unexplained(whose: Turns, busy: float, explained: Mapping[Payer, float], holders: Stays) -> Turns:
+    """Where edges gave the turns, what a holder's own processes account for comes out of its turn."""
+    if not any(stay.ran for stay in holders.values()):
+        return whose
+    left = {a: max(busy * part - explained.get(a, 0.0), 0.0) for a, part in whose.of_holders.items()}
+    total = sum(left.values()) + busy * (whose.of_several + whose.of_none)
+    if total <= 0:
+        return whose
+    parts = {account: part / total for account, part in left.items()}
+    return Turns(parts, busy * whose.of_several / total, busy * whose.of_none / total)
 
 
 def split(holders: Stays, busy: Busy | None, no_one: Payer, unheld: str) -> Parts:
-    """An interval that the agent watched. `busy` is None with no reading; `unheld` is rule 4's state."""
+    """`busy` is None with no reading; `unheld` is rule 4's state."""
     parts: Parts = {}
     if busy is not None:
         parts = {(payer, "busy"): part for payer, part in busy.of_payers.items()}
@@ -71,12 +91,6 @@ def split(holders: Stays, busy: Busy | None, no_one: Payer, unheld: str) -> Part
         parts[account, "unknown" if busy is None else "idle"] = part
     parts[no_one, unheld] = max(not_busy - sum(rest.values()), 0.0)
     return parts
-
-
-def split_downtime(holders: Stays) -> Parts:
-    """Those who held before and after it share it evenly. With no such holder it is not booked."""
-    stayed = [account for account, stay in holders.items() if stay.throughout]
-    return {(account, "unknown"): 1 / len(stayed) for account in stayed}
 
 
 def _rest_of_the_time_held(holders: Stays, busy: Busy | None, not_busy: float) -> dict[Account, float]:

@@ -11,6 +11,7 @@ from otel_dra.model import keys
 from otel_dra.model.attributes import Attributes
 from otel_dra.model.batch import Event, Point
 from otel_dra.model.catalog import allocation as catalog
+from otel_dra.model.cpulist import format_cpu_list
 from otel_dra.model.subjects import Device
 
 
@@ -64,6 +65,10 @@ class Record(Struct, frozen=True, kw_only=True):
     totals: Mapping[str, float] = {}
     """By `<measure>.<state>`."""
 
+    @property
+    def time(self) -> int:
+        return self.start if self.end is None else self.end
+
     def event(self) -> Event:
         """Its end event if it has ended, and else its start event."""
         details: dict[str, str | float] = {
@@ -71,13 +76,22 @@ class Record(Struct, frozen=True, kw_only=True):
             "dra.allocation.start_time": self.start / 1e9,
             "dra.allocation.adopted": self.adopted,
         }
-        name, time, verb = catalog.START_EVENT, self.start, "holds"
+        name, verb = catalog.START_EVENT, "holds"
         if self.end is not None:
-            name, time, verb = catalog.END_EVENT, self.end, "released"
+            name, verb = catalog.END_EVENT, "released"
             details["dra.allocation.end_time"] = self.end / 1e9
             details["dra.allocation.incomplete"] = self.incomplete
             details |= {f"dra.allocation.{total}": amount for total, amount in self.totals.items()}
-        holder, device = self.allocations[0].holder, self.allocations[0].device
+        first = self.allocations[0]
         info = Attributes.shared_by(allocation.info for allocation in self.allocations)
-        what = device.id if device else f"CPUs {info.get(keys.CPUSET)}"
-        return Event(name, time, f"{holder} {verb} {what}", info, device, details=details)
+        return Event(
+            name, self.time, f"{first.holder} {verb} {_what(first)}", info, first.device, details=details
+        )
+
+
+def _what(allocation: Allocation) -> str:
+    if allocation.device:
+        return allocation.device.id
+    if allocation.cpus:
+        return f"CPUs {format_cpu_list(allocation.cpus)}"
+    return allocation.resource or f"claim {allocation.claim_name}"

@@ -34,6 +34,11 @@ class SetAside:
         for state, amount in amounts.items():
             self.totals[measure.total(state)] = self.totals.get(measure.total(state), 0.0) + amount
 
+    def take(self, fraction: float) -> SetAside:
+        taken = {name: amount * fraction for name, amount in self.totals.items()}
+        self.totals = {name: amount - taken[name] for name, amount in self.totals.items()}
+        return SetAside(taken)
+
     def pass_on(self, counters: Counters, state: str, payers: Sequence[Payer], new_state: str = "") -> None:
         """Books its time and energy in one state to the payers, evenly."""
         for measure in (TIME, ENERGY):

@@ -6,7 +6,9 @@ from msgspec.structs import replace
 
 from otel_dra.allocation.cycle import Cycle
 from otel_dra.allocation.measures import PER_HOLDER_METRICS, USAGE_METRICS
-from otel_dra.model.batch import Batch
+from otel_dra.model import keys
+from otel_dra.model.batch import Batch, Event
+from otel_dra.model.catalog.allocation import VIOLATION_EVENT
 from otel_dra.model.plugin import Context
 from otel_dra.model.settings import Settings
 
@@ -22,8 +24,12 @@ class UsageProcessor:
 
     def process(self, batch: Batch, cycle: Cycle) -> Batch:
         if batch.signal == "logs":
-            events = [event for event in cycle.events if ("gpu" if event.subject else "cpu") in batch.kinds]
+            events = [event for event in cycle.events if _kind(event) in batch.kinds]
             return replace(batch, events=sorted([*batch.events, *events], key=lambda event: event.time))
         wanted = {metric for table in self._tables for kind in batch.kinds for metric in table.get(kind, ())}
         totals = [point for point in cycle.totals if point.metric in wanted]
         return replace(batch, points=[*batch.points, *totals])
+
+
+def _kind(event: Event) -> str:
+    return "cpu" if event.name == VIOLATION_EVENT or event.attributes.get(keys.CPUSET) else "gpu"

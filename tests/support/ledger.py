@@ -1,5 +1,7 @@
 """A ledger fed with values, with no I/O."""
 
+from msgspec.structs import replace
+
 from otel_dra.allocation import ledger_format
 from otel_dra.allocation.ledger import Ledger
 from otel_dra.allocation.vendors import BUILT_IN
@@ -7,6 +9,7 @@ from otel_dra.model.readings import GpuReading, Process, Readings
 from otel_dra.model.subjects import Device
 from otel_dra.node.api import view
 from otel_dra.node.containers import Container, Containers
+from otel_dra.node.edges import Edges
 from otel_dra.node.podresources import ClaimDevice, ListedClaim, ListedContainer, ListedPod, PodResources
 from otel_dra.node.snapshot import Snapshot
 from tests.support.agent import fits
@@ -77,6 +80,9 @@ def api(claims=None, pods=None, devices=None, **details):
 class Books:
     """`step` takes what has changed; the rest stays as it was. `pods=None` silences the kubelet."""
 
+    boot = -1000
+    """When the node booted."""
+
     def __init__(self, gpus=None, own_pod=None, vendors=BUILT_IN, **node):
         self._options = {"own_pod": own_pod, "vendors": vendors}
         self.ledger = Ledger({"gpu"}, **self._options)
@@ -92,15 +98,18 @@ class Books:
     def book(self, seconds=10, events=(), points=(), **changes):
         self.now += seconds
         self.node.update(changes)
+        if self.node.get("edges") and "edges" not in changes:  # A sighting is delivered once.
+            spans = {uid: replace(span, sighting=None) for uid, span in self.node["edges"].spans.items()}
+            self.node["edges"] = Edges(spans=spans)
         node = dict(self.node)
         pods, gpus = node.pop("pods"), node.pop("gpus")
         answer = {key: node.pop(key) for key in ("allocatable", "restarted") if key in node}
         kubelet = None if pods is None else PodResources(tuple(pods), **answer)
         relayed = node.pop("relayed", ())
         snapshot = Snapshot(
-            time=EPOCH + round(self.now * 1e9), monotonic=1000 + self.now, kubelet=kubelet, **node
+            time=EPOCH + round(self.now * 1e9), monotonic=self.now - self.boot, kubelet=kubelet, **node
         )
-        self.ledger.book(snapshot, {"nvml": Readings(points, events, gpus, relayed)})
+        self.ledger.book(snapshot, {"nvml": Readings(points, events, gpus, relayed)}, snapshot.edges)
         return self
 
     def restart(self):

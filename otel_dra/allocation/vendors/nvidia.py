@@ -58,6 +58,7 @@ NVIDIA = Vendor(
     is_gpu=lambda claimed: nvidia_dra.is_gpu(nvidia_dra.GPU_DRIVER, claimed.name, claimed.published),
     find_claimed=nvidia_dra.find_claimed,
     may_mean=_may_mean,
+    stand_in=nvidia_dra.stand_in,
 )
 
 

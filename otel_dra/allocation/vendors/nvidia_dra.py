@@ -6,7 +6,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from otel_dra.allocation.inventory import Inventory
+from otel_dra.allocation.values import Allocation
 from otel_dra.allocation.vendors.row import NUMBER, Claimed, Found
 from otel_dra.model.subjects import Device
 from otel_dra.node.api.view import SliceDevice
@@ -14,6 +17,7 @@ from otel_dra.node.api.view import SliceDevice
 GPU_DRIVER = "gpu.nvidia.com"
 
 _BOARD = re.compile(rf"gpu-({NUMBER})")
+_PROFILE = re.compile(r"(?P<slices>[1-9])g(?P<memory>[0-9]{1,4}gb)(?P<media>-?me)?")
 _MIG_FORMS = (
     # The older form ends in the placement's size, and has no profile.
     re.compile(rf"gpu-(?P<minor>{NUMBER})-mig-(?P<profile>)(?P<id>{NUMBER})-(?P<start>{NUMBER})-{NUMBER}"),
@@ -103,6 +107,23 @@ def _only_instance(
     on_board = {other for other in claimed if other.minor == mig.minor}
     rivals = [other for other in on_board if not profile or other.profile_id == mig.profile_id]
     return alike[0] if len(alike) == 1 and len(rivals) <= 1 else None
+
+
+def stand_in(allocation: Allocation, inventory: Inventory) -> Device | None:
+    """Its UUID was never read, so it goes by its board's and its claim's."""
+    mig = parse_mig_name(allocation.name)
+    board = inventory.by_minor.get(mig.minor) if mig else None
+    profile = _PROFILE.fullmatch(mig.profile) if mig else None
+    if board is None or profile is None:
+        return None
+    return replace(
+        board,
+        id=f"{board.id}/{allocation.claim_uid or allocation.holder.pod_uid}/{allocation.name}",
+        parent=board.id,
+        mig_mode=False,
+        slices=int(profile["slices"]),
+        profile=f"{profile['slices']}g.{profile['memory']}" + ("+me" if profile["media"] else ""),
+    )
 
 
 def _unless(device: Device | None) -> str:

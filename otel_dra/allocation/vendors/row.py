@@ -84,6 +84,8 @@ class Vendor:
     """By default the ResourceSlice's `uuid` or PCI address decides, or else the name, by `forms`."""
     may_mean: Callable[[Allocation, Device], bool] = lambda allocation, device: True
     """Whether an allocation whose GPU was not found may be of this one, which is then not called free."""
+    stand_in: Callable[[Allocation, Inventory], Device | None] = lambda allocation, inventory: None
+    """Describes, from its name, a part of a GPU that was made and removed between two readings."""
 
     def parse(self, text: str) -> GpuId | None:
         for form in self.forms:
