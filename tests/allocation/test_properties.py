@@ -91,11 +91,13 @@ class Auditor:
         self._rights = rights
         self._declared = {metric.name: metric for metric in catalog.metrics()}
         self._last = {}
+        self._listed = set()
         self.rises = Counter()
         self.energy = {}
 
     def see(self, running):
         now, current = running.node.now(), {}
+        self._listed.update(running.cycle.inventory.by_id)
         for point in running.points:
             name, attributes = point.metric.name, dict(point.attributes.items)
             board = attributes.get("hw.parent") or attributes.get("hw.id")
@@ -116,6 +118,9 @@ class Auditor:
                 self.rises[name, board] += point.value - (last or 0)
             if pod := attributes.get("k8s.pod.name"):
                 device, span = self._rights[pod]
+                if device not in self._listed and "hw.parent" in attributes:  # Its UUID was never read.
+                    (start,) = running.logged("dra.allocation.start", k8s_pod_name=pod)
+                    device = f"{board}/{start['dra.claim.uid']}/{start['dra.device.name']}"
                 assert attributes.get("hw.id", device) == device, (name, attributes)
                 # A counter's last value comes up to two cycles after its pod has gone.
                 late = (

@@ -34,7 +34,7 @@ GPU_TIME = Metric(
     "dra.allocation.gpu.time",
     "counter",
     "s",
-    "Whole-GPU seconds, by holder and state. A GPU's series add up to the time watched.",
+    "Whole-GPU seconds, by holder and state. A GPU's series add up to the time its node was up.",
     (*HELD_DEVICE, keys.STATE),
 )
 GPU_ENERGY = Metric(

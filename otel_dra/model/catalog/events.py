@@ -34,8 +34,8 @@ EVENTS = (
     ),
     EventKind(
         allocation.END_EVENT,
-        "It ended, with the start's id and its totals. Incomplete means that it ended while the agent was "
-        "down, and the end time is when it was last seen.",
+        "It ended, with the start's id and its totals. Incomplete means that its start or its end was "
+        "[estimated](attribution.md#what-is-estimated).",
         (
             *_ALLOCATION,
             "dra.allocation.end_time",

@@ -17,7 +17,7 @@ from otel_dra.receivers.nvml.counters import Counters
 from otel_dra.receivers.nvml.driver import Driver
 from otel_dra.receivers.nvml.owners import Owners
 from otel_dra.receivers.nvml.supervisor import Answer
-from otel_dra.receivers.nvml.turnover import Turnover, samples_of
+from otel_dra.receivers.nvml.turnover import Turnover, samples_of, turnover_since
 from otel_dra.receivers.nvml.xids import XidRecord
 
 
@@ -67,10 +67,11 @@ class KnownBoard:
         self,
         answer: Answer,
         snapshot: Snapshot,
-        turnover: Turnover,
         points: list[Point],
         gpus: list[GpuReading],
+        turnover: Turnover | None = None,
     ) -> None:
+        turnover = turnover or turnover_since(snapshot.monotonic, None)
         reading, continuous = answer.reading, answer.continuous
         if reading.instances is not None and reading.slices != self.device.slices:
             self._become(replace(self.device, mig_mode=bool(reading.slices), slices=reading.slices))

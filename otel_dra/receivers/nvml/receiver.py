@@ -138,7 +138,7 @@ class NvmlReceiver:
         for uuid, board in sorted(self._boards.items(), key=lambda item: item[1].device.index):
             if uuid in answers:
                 states[uuid] = wire.OK
-                board.read(answers[uuid], snapshot, turnover, points, gpus)
+                board.read(answers[uuid], snapshot, points, gpus, turnover)
             elif self._driver.is_passed_through(board.device.pci_address):
                 del self._boards[uuid]
             else:

@@ -92,7 +92,7 @@ class Supervisor:
         self._mismatch_is_news = False
 
     def read(
-        self, monotonic: float, until: float, *, processes: bool, samples: bool, release: bool
+        self, monotonic: float, until: float, *, processes: bool, release: bool, samples: bool = False
     ) -> Outcome:
         self._cycle += 1
         budget = min(max(until - time.monotonic(), 0.0), self._limit)

@@ -81,15 +81,15 @@ class Board:
             self.gpm.close()
         self.handle, self.gpm, self.primed, self._gpm_spans_interval = None, None, False, False
 
-    def top_up(self, last: wire.Request) -> None:
+    def top_up(self, processes: bool, samples: bool = False) -> None:
         """Empties the sample buffers, which are shorter than a long interval."""
         if self.handle is None or self._slices:
             return
         try:
             now = queries.read_fields(Calls(), self.handle, {})
-            if self.gpm is None or last.samples:
+            if self.gpm is None or samples:
                 self._samples.collect_device(self._calls, self.handle, now)
-            if last.processes:
+            if processes:
                 self._samples.collect_processes(self._calls, self.handle, now)
         except BoardLost:
             self._lost = True

@@ -83,7 +83,9 @@ class Session:
             try:
                 return requests.get(timeout=self._options.top_up)
             except Empty:
-                self._each(self._readable(), lambda board: board.top_up(last), last.budget)
+                self._each(
+                    self._readable(), lambda board: board.top_up(last.processes, last.samples), last.budget
+                )
 
     def _answer(self, request: wire.Request) -> None:
         self._attach()
