@@ -139,7 +139,7 @@ class Ledger:
             records += missed.book({account.holder.pod_uid for account in stays})
         records.sort(key=lambda record: record.time)
         return replace(
-            self._cycle(interval.snapshot, readings, gpu_readings),
+            self._cycle(interval.snapshot, readings, gpu_readings, list(self.accounts.values())),
             totals=[*gpus.gauges(), *cpus.gauges],
             events=[*(record.event() for record in records), *cpus.violations],
             gpu_accounts=gpus.statements,
@@ -153,10 +153,16 @@ class Ledger:
         """A cycle in which the counters stand as they are."""
         for counter in self.counters.series.values():
             counter.used |= not counter.resting
-        return self._cycle(snapshot, readings, gpu_readings)
+        holding = self.resolution.holding
+        stayed = [a for a in self.accounts.values() if a.goes_on_in(_of(a, holding.get(a.key.holds, ())))]
+        return self._cycle(snapshot, readings, gpu_readings, stayed)
 
     def _cycle(
-        self, snapshot: Snapshot, readings: Mapping[str, Readings], gpu_readings: Mapping[str, GpuReading]
+        self,
+        snapshot: Snapshot,
+        readings: Mapping[str, Readings],
+        gpu_readings: Mapping[str, GpuReading],
+        accounts: Sequence[Account],
     ) -> Cycle:
         return Cycle(
             snapshot=snapshot,
@@ -166,7 +172,7 @@ class Ledger:
             resolution=self.resolution,
             totals=[],
             events=[],
-            held_then=self._history.answer(readings.values(), list(self.accounts.values())),
+            held_then=self._history.answer(readings.values(), accounts),
         )
 
     def _add(self, cycle: Cycle, seconds: float) -> None:
@@ -241,6 +247,10 @@ class Ledger:
                 seen_gone = interval.snapshot.time if interval.watched and stay.end_estimated else end.time
                 self._history.close(account, seen_gone)
         return records
+
+
+def _of(account: Account, allocations: Sequence[Allocation]) -> list[Allocation]:
+    return [allocation for allocation in allocations if allocation.holder.name == account.holder.name]
 
 
 def _uptime_since(last: Moment, now: Moment) -> float:

@@ -93,9 +93,8 @@ class Turnover:
             came = presence.arrival_at(interval.ends, interval)
         else:
             others = self._of_the_same_pod_and_device(account)
-            ends = [self._went[one].moment for one in others if one.closed and not self._went[one].estimated]
             joins = any(one in self._were_open for one in others)
-            came = presence.arrival(account.holder, interval, max(ends, default=None), joins=joins)
+            came = presence.arrival(account.holder, interval, self._handed_on(others), joins=joins)
         self._begin(account, came, booked_from=interval.begins)
         self._came[account] = came
         self._there.append(account)
@@ -153,12 +152,23 @@ class Turnover:
         account.closed, account.empty_since = True, None
 
     def _of_the_same_pod_and_device(self, account: Account) -> list[Account]:
-        uid = account.holder.pod_uid
-        if not self._interval.span(uid).runs:
+        uid, holds = account.holder.pod_uid, account.key.holds
+        if not holds or not self._interval.span(uid).runs:  # The CPU manager gives each container its own.
             return []
-        return [
-            one for one in self._there if one.key.holds == account.key.holds and one.holder.pod_uid == uid
-        ]
+        return [one for one in self._there if one.key.holds == holds and one.holder.pod_uid == uid]
+
+    def _handed_on(self, accounts: Iterable[Account]) -> float | None:
+        """When the last of these was seen to end while its pod went on."""
+        moments = []
+        for account in accounts:
+            went = self._went[account] if account.closed else None
+            if (
+                went
+                and not went.estimated
+                and went.moment != self._interval.span(account.holder.pod_uid).ended
+            ):
+                moments.append(went.moment)
+        return max(moments, default=None)
 
 
 def _by_account(allocations: Iterable[Allocation], *statuses: Status) -> dict[Key, list[Allocation]]:

@@ -2,6 +2,7 @@
 
 import pytest
 
+from otel_dra.model.batch import Event
 from otel_dra.model.readings import GpuReading
 from otel_dra.node.api.view import ClaimUse, ContainerSpec, Pod
 from otel_dra.node.edges import Edges
@@ -64,6 +65,14 @@ def test_a_downtime_waits_for_the_api_servers_first_answer_and_its_series_stay()
     assert (books.series("dra.allocation.gpu.time"), books.logged("end")) == (before, [])
     books.restart().step(api=api(pods={"a": Pod(uid="uid-a", finished=True, ended=at(25))}))
     assert books.booked() == {("a", "idle"): 20, ("a", "unknown"): 5, (None, "unknown"): 35}
+
+
+def test_while_a_downtime_waits_an_xid_names_only_a_holder_that_is_still_there():
+    xids = [Event("nvidia.gpu.xid", at(35), "", subject=board(minor)) for minor in (0, 1)]
+    staying = pod("s", claim("e", "gpu-1"))
+    books = Books(gpus(2), pods=[A, staying]).restart()
+    books.step(40, pods=[B, staying], events=xids, api=api(pods_live=False, pods_awaited=True))
+    assert [[a.holder.pod for a in held] for held in books.cycle.held_then.values()] == [[], ["s"]]
 
 
 def test_time_in_which_the_agent_stood_still_is_unknown_and_ends_a_pod_as_incomplete():

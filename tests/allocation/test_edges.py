@@ -6,8 +6,9 @@ import pytest
 
 from otel_dra.model.batch import Event
 from otel_dra.model.readings import GpuReading
+from otel_dra.node.api.view import ClaimUse, ContainerSpec, Pod
 from otel_dra.node.edges import PATIENCE, Edges, Run, Span
-from tests.support.ledger import EPOCH, Books, board, claim, instance, pod, running
+from tests.support.ledger import EPOCH, Books, api, board, claim, instance, pod, result, running
 from tests.support.timeline import BOOT, Life, Timeline
 
 ENERGY, RESERVED = "dra.allocation.gpu.energy", "dra.usage.gpu.reserved_time"
@@ -172,3 +173,16 @@ def test_whenever_the_cycles_fall_each_pod_is_booked_its_own_time_once(seed):
     )
     assert sum(books.booked("dra.usage.gpu.time").values()) == pytest.approx(books.now)
     assert sum(books.booked("dra.usage.gpu.energy").values()) == pytest.approx(100 * books.now)
+
+
+def test_a_gpu_passes_from_an_init_container_to_its_pod_when_that_container_ends():
+    def view(init_runs):
+        warmup = ContainerSpec("warmup", "init", (ClaimUse("c"),), id="w", running=init_runs)
+        main = ContainerSpec("ctr", id="" if init_runs else "m", running=not init_runs)
+        return api({"c": [result("gpu-0")]}, {"a": Pod(uid="u", containers=(warmup, main))})
+
+    runs = {"w": Run(ended=BOOT + 3), "m": Run(began=BOOT + 4)}
+    books = Books(pods=[pod("a")], api=view(True), edges=Edges())
+    books.step(api=view(False), edges=Edges(spans={"u": Span(runs=runs)}))
+    assert books.booked(k8s_container_name="warmup") == {("a", "idle"): 3}
+    assert books.booked(k8s_container_name=None) == {("a", "idle"): 7}
