@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest.register_assert_rewrite("tests.support.ordeal")
+
 settings.register_profile(
     "seeded",
     derandomize=True,

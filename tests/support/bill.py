@@ -16,6 +16,8 @@ from tests.support.agent import Rig, fits, merged
 from tests.support.waiting import wait_for
 
 BILL = "dra.usage.gpu.time"
+MODELS = ("H100", "A100", "L4", "T4")
+"""The bill names no device, so a test tells GPUs apart by giving each another model."""
 
 
 def increase(samples):
