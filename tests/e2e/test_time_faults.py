@@ -140,7 +140,7 @@ class SmallDisk:
         self._ballast = f"/proc/{self.holder.pid}/root{directory}/ballast"
 
     def fill(self):
-        with open(self._ballast, "ab", buffering=0) as ballast, pytest.raises(OSError) as refused:  # noqa: PT011, PT012
+        with open(self._ballast, "ab", buffering=0) as ballast, pytest.raises(OSError) as refused:
             while True:
                 ballast.write(bytes(4096))
         assert refused.value.errno == errno.ENOSPC
@@ -306,9 +306,10 @@ def freeze_with_a_ledger_in_the_log(agent, storage):
     """Just after a checkpoint, the log has nothing to lose."""
     agent.process.send_signal(signal.SIGSTOP)
     os.waitpid(agent.process.pid, os.WUNTRACED)
-    with contextlib.closing(sqlite3.connect(f"file:{storage}/otel-dra.db?immutable=1", uri=True)) as db:
-        with contextlib.suppress(sqlite3.DatabaseError):  # It stopped in the middle of a checkpoint.
-            (counts,) = db.execute("SELECT value FROM records WHERE key = 'commits'").fetchone()
+    db = sqlite3.connect(f"file:{storage}/otel-dra.db?immutable=1", uri=True)
+    # It may have stopped in the middle of a checkpoint, or before its first.
+    with contextlib.closing(db), contextlib.suppress(sqlite3.DatabaseError):
+        for (counts,) in db.execute("SELECT value FROM records WHERE key = 'commits'"):
             if Mark(storage / "otel-dra.commits").read() >= int.from_bytes(counts[:8]) + 2:
                 return True
     agent.process.send_signal(signal.SIGCONT)

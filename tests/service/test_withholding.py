@@ -87,7 +87,7 @@ def test_a_restart_on_a_failed_disk_bills_no_second_twice(metered, disk, fault, 
     running.start()
     running.step(times=2).mend()
     running.step(times=4)
-    assert running.total(BILL) > 60
+    assert running.total(BILL) == pytest.approx(2 * running.node.now())
     assert running.bills() == pytest.approx([running.total(BILL)] * 3)
     assert pods_in(running.totals.events("dra.allocation.start")).count("long") == 1
 
@@ -104,7 +104,7 @@ def test_a_second_agent_sends_no_bill_and_then_goes_on_from_the_firsts(metered):
     first.drain()
     first.terminate()
     second.step(times=5)
-    assert second.total(BILL) > first.total(BILL) == 140
+    assert (first.total(BILL), second.total(BILL)) == pytest.approx((140, 240))
     assert second.bills()[1:] == pytest.approx([second.total(BILL)] * 2)
     assert pods_in(second.totals.events("dra.allocation.start")) == ["brief", "long"]
     assert pods_in(second.totals.events("dra.allocation.end")) == ["brief"]
