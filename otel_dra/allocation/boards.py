@@ -41,6 +41,12 @@ class Boards:
         self.missing: dict[str, float] = {}
         """The seconds for which the node has been up since each board that is no longer listed was booked."""
 
+    def unlisted(self, inventory: Inventory) -> dict[str, float]:
+        """`missing`, with the boards that have dropped out of the inventory since the last interval."""
+        return {
+            device.board: 0.0 for device in self.devices.values() if device.board not in inventory.by_id
+        } | self.missing
+
     def follow(self, interval: Interval, stays: Stays, inventory: Inventory) -> dict[str, Board]:
         holders = _holders_by_device(stays)
         now, passing = dict(inventory.by_id), {}

@@ -25,7 +25,7 @@ from otel_dra.allocation.presence import Stay, Stays
 from otel_dra.allocation.resolve import Resolution, resolve
 from otel_dra.allocation.sightings import Sighted, Sightings, lasting_devices, with_stand_in
 from otel_dra.allocation.statements import Record
-from otel_dra.allocation.turnover import Turnover
+from otel_dra.allocation.turnover import Closed, Turnover
 from otel_dra.allocation.values import Allocation
 from otel_dra.allocation.vendors import BUILT_IN, Vendors
 from otel_dra.model.cpus import CpuReading
@@ -69,6 +69,7 @@ class Ledger:
         self._cpu_claims: Mapping[str, frozenset[int]] = {}
         self._ended_cpu_claims: dict[str, frozenset[int]] = {}
         self._sightings = Sightings()
+        self._closed: Closed = {}
         self._news = False
         """Allocations have been resolved anew since accounts were last opened and closed."""
         self._watching = False
@@ -232,7 +233,7 @@ class Ledger:
             )
             for one in sighted
         ]
-        return Turnover(interval, self.accounts).follow(completed)
+        return Turnover(interval, self.accounts, self._closed).follow(completed)
 
     def _announce(self, interval: Interval, stays: Stays) -> list[Record]:
         """The starts and ends. An account that is in doubt until it ends has neither."""

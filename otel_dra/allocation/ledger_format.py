@@ -129,7 +129,7 @@ class LedgerWriter:
             {board: (meter.joules, meter.seconds) for board, meter in ledger.gpus.meters.items()},
             [_stored_doubt(doubt) for doubt in ledger.gpus.waiting.doubts],
             ledger.gpus.held_back.stretches,
-            ledger.gpus.boards.missing,
+            ledger.gpus.boards.unlisted(ledger.inventory),
         )
         records = {FIGURES: msgspec.msgpack.encode(figures)}
         if layout != self._layout:

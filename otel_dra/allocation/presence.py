@@ -74,12 +74,12 @@ class Departure(NamedTuple):
 
 
 def arrival(holder: Holder, interval: Interval, takes_over: float | None, *, joins: bool) -> Arrival:
-    """`takes_over` is when another account of its pod left the device; with `joins`, one still has it."""
+    """`takes_over` is when another account of its pod left the device; with `joins`, one has had it before."""
     span = interval.span(holder.pod_uid)
     run = span.runs.get(holder.container_id)
     if takes_over is not None:
         return arrival_at(takes_over, interval)
-    if joins and run and run.began is not None:
+    if joins and run and run.began is not None and run.began >= interval.begins:
         return arrival_at(run.began, interval)
     if not joins and (began := edge_of_arrival(holder, interval)) is not None:
         return arrival_at(began, interval)

@@ -13,12 +13,16 @@ from otel_dra.allocation.sightings import Sighted
 from otel_dra.allocation.values import Allocation, Status, continues
 from otel_dra.node.edges import PATIENCE
 
+Closed = dict[tuple[str, str], float]
+"""By pod UID and what it held, when an account was last closed. One that returns must not begin again."""
+
 
 class Turnover:
-    """Of one interval. It changes the accounts that it is given."""
+    """Of one interval. It changes the accounts and the `Closed` that it is given."""
 
-    def __init__(self, interval: Interval, accounts: dict[Key, Account]) -> None:
+    def __init__(self, interval: Interval, accounts: dict[Key, Account], closed: Closed) -> None:
         self._interval = interval
+        self._closed = closed
         self._accounts = accounts
         self._there = list(accounts.values())
         self._were_open = set(self._there)
@@ -44,7 +48,19 @@ class Turnover:
             if key not in self._accounts:
                 self._accounts[key] = self._open(key, allocations)
                 self._notice_emptiness(self._accounts[key])
+        self._remember_the_closed()
         return {account: self._stay(account) for account in self._there}
+
+    def _remember_the_closed(self) -> None:
+        """For as long as `presence` could take their pods' edges for a new account's."""
+        now = self._interval.ends
+        for what, moment in list(self._closed.items()):
+            if not self._interval.begins - PATIENCE < moment <= now or self._interval.span(what[0]).gone:
+                del self._closed[what]
+        for account in self._there:
+            span = self._interval.span(account.holder.pod_uid)
+            if account.closed and span.began is not None and not span.gone:
+                self._closed[_what_of(account)] = now
 
     def _stay(self, account: Account) -> Stay:
         interval = self._interval
@@ -93,7 +109,7 @@ class Turnover:
             came = presence.arrival_at(interval.ends, interval)
         else:
             others = self._of_the_same_pod_and_device(account)
-            joins = any(one in self._were_open for one in others)
+            joins = _what_of(account) in self._closed or any(one in self._were_open for one in others)
             came = presence.arrival(account.holder, interval, self._handed_on(others), joins=joins)
         self._begin(account, came, booked_from=interval.begins)
         self._came[account] = came
@@ -169,6 +185,10 @@ class Turnover:
             ):
                 moments.append(went.moment)
         return max(moments, default=None)
+
+
+def _what_of(account: Account) -> tuple[str, str]:
+    return account.holder.pod_uid, account.key.holds or account.key.container
 
 
 def _by_account(allocations: Iterable[Allocation], *statuses: Status) -> dict[Key, list[Allocation]]:

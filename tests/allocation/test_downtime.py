@@ -150,3 +150,18 @@ def test_a_gpu_that_was_not_listed_for_a_while_has_that_time_when_it_returns():
 
 def test_time_is_not_free_while_no_receiver_lists_the_gpus():
     assert Books(edges=Edges()).step(gpus=None).booked() == {(None, "unknown"): 10}
+
+
+def test_a_gpu_that_is_unlisted_while_a_downtime_waits_keeps_that_downtime():
+    books = Books(gpus(2)).restart().step(gpus=gpus(1), api=api(pods_awaited=True)).restart()
+    assert books.step(gpus=gpus(2), api=api()).booked(USAGE) == {(None, "unknown"): 40}
+
+
+def test_those_who_held_before_and_after_a_downtime_share_it_evenly():
+    sharer = pod("b", claim("c", "gpu-0"))
+    assert Books(pods=[A, sharer]).restart().step(30).booked() == {("a", "unknown"): 15, ("b", "unknown"): 15}
+
+
+def test_a_held_gpu_that_is_no_longer_listed_is_still_booked_to_its_holder():
+    books = Books(pods=[A]).step(gpus=[]).step().restart().step().step()
+    assert books.booked() == {("a", "unknown"): 40}

@@ -186,3 +186,9 @@ def test_a_gpu_passes_from_an_init_container_to_its_pod_when_that_container_ends
     books.step(api=view(False), edges=Edges(spans={"u": Span(runs=runs)}))
     assert books.booked(k8s_container_name="warmup") == {("a", "idle"): 3}
     assert books.booked(k8s_container_name=None) == {("a", "idle"): 7}
+
+
+def test_an_allocation_that_drops_out_of_the_list_and_returns_does_not_begin_at_its_pods_edge_again():
+    books = Timeline(Life("a", 1, (2, 38), 39)).step().step(pods=[]).step().step()
+    (_, _, first_end, _), (_, second_start, _, incomplete) = books.allocations()
+    assert (first_end, second_start, incomplete) == (15, 20, True)
