@@ -3,14 +3,43 @@
 import subprocess
 import sys
 
+import pytest
+
+from otel_dra.simulator.scenario import gpu_uuid
+from tests.e2e.harness import objects
+from tests.e2e.harness.agent import Agent, simulated_gpus
+from tests.e2e.harness.config import agent_config
 from tests.e2e.harness.tools import REPOSITORY, run
+from tests.support.waiting import wait_for
 
 
-def test_the_demo_runs_from_a_built_wheel_and_from_a_git_url(tmp_path):
-    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path / "dist", REPOSITORY)
-    (wheel,) = (tmp_path / "dist").glob("*.whl")
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
-    pip, command = (tmp_path / "venv/bin" / name for name in ("pip", "otel-dra"))
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    dist = tmp_path_factory.mktemp("dist")
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", dist, REPOSITORY)
+    (built,) = dist.glob("*.whl")
+    return built
+
+
+@pytest.fixture(scope="module")
+def programs(tmp_path_factory):
+    """Of one new environment, which the tests share so that the dependencies are installed once."""
+    venv = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", venv)
+    return venv / "bin"
+
+
+class InstalledAgent(Agent):
+    def __init__(self, command, *arguments):
+        super().__init__(*arguments)
+        self._installed = command
+
+    def _command(self):
+        return self.host.command(self._installed, "run", "--config", self.config_file)
+
+
+def test_the_demo_runs_from_a_built_wheel_and_from_a_git_url(wheel, programs, tmp_path):
+    pip, command = programs / "pip", programs / "otel-dra"
 
     for source in (wheel, f"git+file://{REPOSITORY}"):
         run(pip, "install", "-q", "--no-compile", source)
@@ -19,3 +48,37 @@ def test_the_demo_runs_from_a_built_wheel_and_from_a_git_url(tmp_path):
         assert "gpu-test1" in demo.stdout
         run(pip, "uninstall", "-q", "-y", "otel-dra")
         assert not command.exists()
+
+
+def test_from_a_wheel_a_real_nodes_pods_and_claims_reach_a_real_collector(
+    wheel, programs, node, collector, tmp_path
+):
+    run(programs / "pip", "install", "-q", "--no-compile", wheel)
+    node.apply(*objects.gpu_test1())
+    pod = node.wait_for_pod("gpu-test1", "pod1")
+    (claim,) = node.claims_of("gpu-test1", "pod1")
+    (result,) = claim["status"]["allocation"]["devices"]["results"]
+    holder = {
+        "hw.id": gpu_uuid(int(result["device"].removeprefix("gpu-"))),
+        "k8s.namespace.name": "gpu-test1",
+        "k8s.pod.name": "pod1",
+        "k8s.pod.uid": pod["metadata"]["uid"],
+        "k8s.container.name": "ctr",
+        "dra.claim.name": claim["metadata"]["name"],
+    }
+    detail = {"dra.claim.uid": claim["metadata"]["uid"], "dra.request.name": result["request"]}
+    config = agent_config(
+        simulated_gpus(tmp_path),
+        {"otlp_grpc": {"endpoint": f"http://{collector.grpc_endpoint}"}},
+        node={"api_server": {"kubeconfig": str(node.kubeconfig_for()), "start_jitter": "0s"}},
+    )
+
+    def billed():
+        points = collector.tap.points("dra.usage.gpu.time", {"k8s.namespace.name": "gpu-test1"})
+        return any(point.value for point in points)
+
+    with InstalledAgent(programs / "otel-dra", node, tmp_path / "agent", config):
+        wait_for(lambda: collector.tap.live("hw.power", holder), "the GPU's holder")
+        wait_for(lambda: collector.tap.live("dra.allocation.info", holder | detail), "the claim's request")
+        wait_for(billed, "the namespace's bill")
+    run(programs / "pip", "uninstall", "-q", "-y", "otel-dra")
