@@ -4,7 +4,7 @@ import pytest
 
 from otel_dra.model.readings import GpuReading, Process
 from otel_dra.node.api.view import SliceDevice
-from tests.support.ledger import Books, api, board, claim, pod, process, result, running
+from tests.support.ledger import Books, api, board, claim, instance, pod, process, result, running
 
 A, B = (pod(name, claim("shared", "gpu-0")) for name in "ab")
 UNPLACED = Process(utilization=0.1)
@@ -88,3 +88,10 @@ def test_one_container_reserves_no_more_than_the_whole_gpu():
     view = api(claims, devices={"gpu-0": SliceDevice({}, {"memory": 80})})
     books = Books(pods=[pod("a", claim("x", "gpu-0"), claim("y", "gpu-0"))], api=view)
     assert reserved_in_ten_seconds(books) == {"a": 10}
+
+
+@pytest.mark.parametrize(("slices", "held"), [(4, 7), (0, 4)])
+def test_an_instance_weighs_its_part_of_the_boards_slices_or_of_seven_if_they_are_unknown(slices, held):
+    readings = [GpuReading(board(0, mig_mode=True, slices=slices)), GpuReading(instance(0, 1, 2), 0.0)]
+    books = Books(readings, pods=[pod("a", resources={"x/y": ("MIG-0-1",)})]).step(14)
+    assert books.booked() == {("a", "idle"): held, (None, "free"): 14 - held}
