@@ -2,6 +2,7 @@
 
 import pytest
 
+from otel_dra.model.batch import Event
 from otel_dra.model.readings import GpuReading
 from tests.support.ledger import EPOCH, Books, board, claim, instance, pod, running
 
@@ -60,3 +61,10 @@ def test_the_bill_is_by_model_and_mig_profile():
     by_model = {"name": "dra.usage.gpu.time", "hw_model": "H100"}
     assert books.booked(**by_model, nvidia_mig_profile="3g.30gb") == {(None, "idle"): 3}
     assert books.booked(**by_model, nvidia_mig_profile=None) == {(None, "free"): 4}
+
+
+@pytest.mark.parametrize(("second", "victims"), [(-5, ["a"]), (-15, [])])
+def test_an_xid_names_an_adopted_holder_from_its_containers_start_on(second, victims):
+    xid = Event("nvidia.gpu.xid", EPOCH + second * 10**9, "", subject=board(0))
+    books = Books().step(pods=[A], containers=running("a", started=-11), events=[xid])
+    assert [allocation.holder.pod for allocation in books.cycle.held_then["GPU-0", xid.time]] == victims

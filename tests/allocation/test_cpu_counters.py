@@ -155,3 +155,9 @@ def test_the_interval_in_which_a_holder_leaves_its_cpus_is_unknown():
         node.change(claiming("a", "1", cpu_load=1, effective_cpus="1-2"))
         node.run()
         assert node.seconds() == {"unknown": 10}
+
+
+def test_no_claim_is_busy_for_more_than_its_cpus_seconds_whatever_the_usage():
+    with Metered("0", "1") as node:
+        node.spend(25, tasks(7), tasks(0))
+        assert [node.seconds(claim=name) for name in ("a-0", "a-1")] == [{"busy": 10}] * 2

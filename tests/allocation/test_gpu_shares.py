@@ -95,3 +95,7 @@ def test_an_instance_weighs_its_part_of_the_boards_slices_or_of_seven_if_they_ar
     readings = [GpuReading(board(0, mig_mode=True, slices=slices)), GpuReading(instance(0, 1, 2), 0.0)]
     books = Books(readings, pods=[pod("a", resources={"x/y": ("MIG-0-1",)})]).step(14)
     assert books.booked() == {("a", "idle"): held, (None, "free"): 14 - held}
+
+
+def test_an_unheld_gpu_stays_free_when_the_kubelet_falls_silent():
+    assert Books().step(pods=None).booked() == {(None, "free"): 10}

@@ -83,3 +83,18 @@ def test_a_holder_leaves_when_its_last_busy_time_runs_out(pace, last, end):
 @pytest.mark.parametrize(("started", "held"), [(9.5, {("a", "idle"): 0.5}), (12, {})])
 def test_a_holder_pays_from_its_containers_start_however_late(started, held):
     assert Books().step(pods=[A], containers=running("a", started=started)).booked(k8s_pod_name="a") == held
+
+
+def test_beside_a_holder_that_stays_one_that_leaves_reserves_no_more_than_the_interval():
+    books = held_by(A, B).step(gpus=gpu(0.25, process("a", 0.25)))
+    books.step(pods=[B], gpus=gpu(0.5, process("a", 0.5)))
+    assert (ended_at(books), books.logged("end")[0]["dra.allocation.gpu.reserved_time"]) == (20, 10)
+
+
+def test_the_end_follows_the_busy_time_on_each_of_a_nodes_gpus():
+    def both(first, second):
+        return [GpuReading(board(0), first), GpuReading(board(1), second)]
+
+    books = Books(both(0.5, 0.5), pods=[A, pod("b", claim("own", "gpu-1"))]).step()
+    ends = books.step(pods=[], gpus=both(0.125, 0.375)).logged("end")
+    assert [end["dra.allocation.end_time"] - EPOCH / 1e9 for end in ends] == [12.5, 17.5]
