@@ -161,3 +161,8 @@ def test_no_claim_is_busy_for_more_than_its_cpus_seconds_whatever_the_usage():
     with Metered("0", "1") as node:
         node.spend(25, tasks(7), tasks(0))
         assert [node.seconds(claim=name) for name in ("a-0", "a-1")] == [{"busy": 10}] * 2
+
+
+def test_each_claim_has_an_idle_duration_of_its_own():
+    with Metered("0", "1") as node:
+        assert node.spend(5, tasks(5), tasks(0)).by(IDLE_DURATION, "claim") == {"a-0": 0, "a-1": 10}

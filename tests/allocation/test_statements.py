@@ -1,10 +1,13 @@
-"""What a processor is told of each holder."""
+"""What a processor is told in a cycle."""
 
 import shutil
 
+import pytest
+
+from otel_dra.allocation.ledger import Ledger
 from otel_dra.model.readings import GpuReading, Process
 from tests.support.cpus import CpuNode, claiming, plain
-from tests.support.ledger import Books, board, claim, pod, process, running
+from tests.support.ledger import EPOCH, Books, board, claim, pod, process, running
 
 
 def test_each_holder_and_user_of_a_gpu_is_stated_with_its_device_and_claims():
@@ -39,3 +42,23 @@ def test_a_holder_of_cpus_that_does_not_run_has_no_drift_and_no_figures():
         shutil.rmtree(node.cgroup("a"))
         one = stated(node)
     assert (one.assigned, one.drift, one.utilization, one.idle_for) == ({1}, set(), None, None)
+
+
+def test_a_cycle_has_its_snapshot_and_each_gpus_reading():
+    cycle = Books().step().cycle
+    assert (cycle.snapshot.time, cycle.gpus) == (EPOCH + 10**10, {"GPU-0": GpuReading(board(0), 0.0)})
+
+
+@pytest.mark.parametrize(("watched", "unresolved"), [("gpu", "device_not_found"), ("cpu", "cpus_not_found")])
+def test_only_a_kind_of_device_that_a_receiver_watches_can_be_missing(watched, unresolved):
+    books = Books([])
+    books.ledger = Ledger({watched})
+    books.step(pods=[pod("a", claim("g", "gpu-0"), claim("c", "cpudevnuma000", driver="dra.cpu"))])
+    assert books.cycle.resolution.unresolved == {unresolved: 1}
+
+
+def test_a_bill_ages_by_all_the_bookings_of_a_report():
+    books = (
+        Books(pods=[pod("a", claim("c", "gpu-0"))]).step().step(0, pods=[]).book(12 * 3600).step(12 * 3600)
+    )
+    assert books.series("dra.usage.gpu.time", k8s_namespace_name="team") == []

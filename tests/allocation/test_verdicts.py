@@ -1,6 +1,8 @@
 """Where the seconds that waited for the API server go, in each state."""
 
 from otel_dra.model.readings import GpuReading
+from otel_dra.node.api.view import ClaimUse, ContainerSpec, Pod
+from otel_dra.node.podresources import ListedContainer, ListedPod
 from tests.support.ledger import Books, api, board, claim, pod, process, result, running
 
 A, B = (pod(name, claim(name, "gpu-0")) for name in "ab")
@@ -44,3 +46,14 @@ def test_a_lone_claim_is_billed_for_the_wait_when_the_api_server_never_answers()
     books = Books(pods=[A], api=api(awaited=frozenset({("team", "a")}), pods_live=False)).step()
     assert books.booked() == {}
     assert books.step(0, api=api(pods_live=False)).booked() == {("a", "idle"): 10}
+
+
+def test_a_container_that_turns_out_to_use_another_request_leaves_the_wait_to_the_one_that_uses_this():
+    both = claim("c", "gpu-0", "gpu-1")
+    listed = ListedPod("team", "a", tuple(ListedContainer(name, (both,), {}) for name in ("left", "right")))
+    gpus = [GpuReading(board(minor), 0.0) for minor in (0, 1)]
+    books = Books(gpus, pods=[listed], api=api(awaited=frozenset({("team", "c")}))).step()
+    specs = tuple(ContainerSpec(name=name, claims=(ClaimUse("c", name),)) for name in ("left", "right"))
+    results = [result("gpu-0", "left"), result("gpu-1", "right")]
+    books.step(0, api=api({"c": results}, {"a": Pod(uid="uid-a", containers=specs)}))
+    assert books.booked(hw_id="GPU-0") == books.booked(k8s_container_name="left") == {("a", "idle"): 10}
