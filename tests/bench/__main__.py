@@ -12,9 +12,9 @@ from pathlib import Path
 import click
 
 from otel_dra.simulator.stories import dense_node, reference_node, ten_times_node
-from tests.bench import costs, heap, trials
+from tests.bench import costs, heap, short_pods, trials
 from tests.bench.beside import side_by_side
-from tests.bench.report import report
+from tests.bench.report import BURST_PODS, report
 from tests.bench.stand import BenchError
 from tests.support.agent import ROOT
 from tests.support.nvml_stub import COMPILER, LIBRARY_NAME, build_nvml_stub
@@ -31,10 +31,15 @@ TRIALS = (
     "tls-kept",
     "profile",
     "sizes",
+    "edges",
+    "burst",
     "churn-no-api",
     "churn",
 )
 DEFAULT_INTERVAL = 10.0
+EDGES_INTERVAL = 5.0
+BURST_INTERVAL = 20.0
+"""Long enough for the whole burst to come and go between two cycles."""
 COUNT = click.IntRange(1)
 say = functools.partial(click.echo, err=True)
 
@@ -45,6 +50,7 @@ say = functools.partial(click.echo, err=True)
 @click.option("--samples", type=COUNT, default=20, help="Cycles measured on each steady node.")
 @click.option("--cycles", type=COUNT, default=500, help="Cycles with a new pod in each, ten a second.")
 @click.option("--warm-up", type=COUNT, default=1000, help="Such cycles before growth counts.")
+@click.option("--burst", type=COUNT, default=BURST_PODS, help="Pods in the burst.")
 @click.option("--together", is_flag=True, help="Run the trials with new pods last, and side by side.")
 @click.option("--lines", is_flag=True, help="In `heap`, trace the lines that allocate. Several times slower.")
 @click.option(
@@ -57,7 +63,7 @@ say = functools.partial(click.echo, err=True)
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="With --beside: a libnvidia-ml.so.1 with eight GPUs, in place of the stand-in.",
 )
-def bench(names, interval, samples, cycles, warm_up, together, lines, beside, library):
+def bench(names, interval, samples, cycles, warm_up, burst, together, lines, beside, library):
     """Measure `otel-dra run` from outside, and print Markdown. By default all trials run but `heap`."""
     if beside and (names or "{port}" not in beside):
         raise click.UsageError("--beside takes a command with {port} in it, and no trials")
@@ -102,6 +108,8 @@ def bench(names, interval, samples, cycles, warm_up, together, lines, beside, li
             "tls-kept": lambda: slow(tls=True, program=trials.KEEPING_THE_CONNECTION),
             "profile": lambda: costs.profile(library, interval=DEFAULT_INTERVAL, cycles=slow_samples),
             "sizes": lambda: costs.sizes(library, interval=interval, cycles=samples),
+            "edges": lambda: short_pods.edges(library, interval=EDGES_INTERVAL, cycles=max(samples // 4, 1)),
+            "burst": lambda: short_pods.burst(library, interval=BURST_INTERVAL, pods=burst),
             **with_new_pods,
             "beside": lambda: side_by_side(beside, library, interval=interval, cycles=samples),
         }

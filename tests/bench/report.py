@@ -12,6 +12,9 @@ CHURNED_PODS = 11_000
 ALL_WAKEUPS = 2
 GROWTH_MIB = 2
 GROWTH_CYCLES = 10_000
+EDGES_MS = 20
+BURST_PODS = 500
+BURST_LISTS = 20
 TEN_TIMES = 11
 FIRST_EXPORT_SECONDS = 2
 HELP_SECONDS = 0.2
@@ -97,11 +100,27 @@ def _verdicts(results):
         measured = f"{plain:.2f} ms; gzipped {first:.2f} ms, then {later:.2f} ms"
         met = max(plain, later) <= SCRAPE_MS and later < first
         yield "CPU of a scrape", measured, "a copy, gzipped once", met
+    yield from _short_pods(results.get("edges"), results.get("burst"))
     for state, took in results.get("start", {}).items():
         most = FIRST_EXPORT_SECONDS
         yield f"Start to first export, API server {state}", f"{took:.2f} s", f"{most} s", took <= most
     if took := results.get("help"):
         yield "`otel-dra --help`", f"{took:.2f} s", f"{HELP_SECONDS} s", took <= HELP_SECONDS
+
+
+def _short_pods(edges, burst):
+    if edges:
+        measured = f"{edges.whole:.1f} ms, of which {edges.at_once:.1f} between cycles"
+        yield "CPU of a short pod's edges", measured, f"{EDGES_MS} ms", edges.whole <= EDGES_MS
+    if burst:
+        what, if_within = f"A burst of {burst.pods} pods", burst.pods >= BURST_PODS or None
+        yield (
+            f"{what}: most Lists in a second",
+            f"{burst.most_lists}, of {burst.lists} in all; the pods started in {burst.seconds:.1f} s",
+            str(BURST_LISTS),
+            burst.most_lists <= BURST_LISTS and if_within,
+        )
+        yield f"{what}: pods lost", str(burst.lost), "0", not burst.lost and if_within
 
 
 def _memory(when, memory, most, if_within=True):

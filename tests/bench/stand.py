@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -38,9 +38,11 @@ class CycleSink(Sink):
         super().__init__(decode=False)
         self._ca = ca
         self.cycles = self.starts = 0
+        self.started, self.ended = Counter(), Counter()
+        """The allocations' events, by the pod's name."""
         self.first_at = None
         self.arrived = threading.Condition()
-        self._bodies = deque(maxlen=16)
+        self._bodies = deque(maxlen=32)
 
     def bind(self, server, http):
         if not self._ca:
@@ -58,7 +60,12 @@ class CycleSink(Sink):
                 self._bodies.append(body)
                 self.cycles += b"otel_dra.cycles" in body
             else:
-                self.starts += sum(event.name == "dra.allocation.start" for event in decode_logs(body))
+                for event in decode_logs(body):
+                    if event.name == "dra.allocation.start":
+                        self.starts += 1
+                        self.started[event.attributes.get("k8s.pod.name")] += 1
+                    elif event.name == "dra.allocation.end":
+                        self.ended[event.attributes.get("k8s.pod.name")] += 1
             self.arrived.notify_all()
 
     def wait_for_start(self, number):
@@ -73,7 +80,9 @@ class CycleSink(Sink):
         by_time = {}
         for body in reversed(bodies):
             points = [point for point in decode_metrics(body) if not point.stale]
-            moment = max((point.time for point in points), default=0)
+            if not points:  # The last request of a cycle can have nothing but ended series.
+                continue
+            moment = max(point.time for point in points)
             if moment not in by_time and len(by_time) == 2:
                 break
             by_time.setdefault(moment, []).extend(points)

@@ -1,5 +1,7 @@
 """The benchmark still runs, and notices an agent that does not do the work. Its figures are not judged."""
 
+import functools
+import re
 import shlex
 import subprocess
 import sys
@@ -7,7 +9,7 @@ import sys
 import pytest
 
 from otel_dra.simulator.stories import reference_node
-from tests.bench import costs, heap, trials
+from tests.bench import costs, heap, short_pods, trials
 from tests.bench.report import report
 from tests.bench.stand import BenchError, Stand
 from tests.support.agent import ROOT
@@ -54,6 +56,38 @@ def test_the_trials_with_new_pods_run_side_by_side():
         _, most, verdict = rows[f"Memory (PSS alone), API server {state}, after 7 new pods"]
         assert most == budget and verdict != "met"
     assert all(float(size) > 0 for size in rows["7"])
+
+
+def test_a_short_pods_edges_are_measured_beside_their_budget(tmp_path):
+    cost = short_pods.edges(build_nvml_stub(tmp_path), interval=2.0, cycles=1)
+
+    assert cost.pods == 1 and cost.at_once > 0
+    assert re.search(r"short pod's edges \| .* ms, of which .* \| 20 ms", report({"edges": cost}))
+
+
+def test_a_small_burst_loses_no_pod_and_cannot_meet_the_budget(tmp_path):
+    burst = short_pods.burst(build_nvml_stub(tmp_path), interval=7.0, pods=20)
+
+    assert burst.lost == 0 and 0 < burst.most_lists <= burst.lists
+    assert report({"burst": burst}).count("too short to tell") == 2
+
+
+def test_a_burst_misses_its_budgets_by_one_list_or_one_pod():
+    most = short_pods.most_in_a_second([0, *(5.5 + number / 25 for number in range(21)), 9])
+    burst = short_pods.Burst(pods=500, seconds=2, lists=23, most_lists=most, lost=1)
+
+    assert most == 21 and report({"burst": burst}).count("**missed**") == 2
+
+
+def test_bench_refuses_an_agent_that_sees_no_edges(tmp_path, monkeypatch):
+    blind = (
+        "from otel_dra.cli.main import main; from otel_dra.node.watches import Watches; "
+        "Watches.apply = lambda *_: None; main()"
+    )
+    monkeypatch.setattr(short_pods, "Stand", functools.partial(Stand, program=(sys.executable, "-Pc", blind)))
+
+    with pytest.raises(BenchError, match="without one start and one end event"):
+        short_pods.edges(build_nvml_stub(tmp_path), interval=2.0, cycles=1)
 
 
 def test_the_heap_trace_can_name_the_lines_that_allocate(tmp_path):
