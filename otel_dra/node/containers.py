@@ -12,6 +12,8 @@ from msgspec import Struct
 from otel_dra.node.cgroups import CgroupTree
 
 LOG_LINKS = "var/log/containers"
+SCAN_EVERY = 6
+"""Reads. The cgroups are listed this often even if inotify tells of no change, in case it is wrong."""
 
 _LINK = re.compile(r"([^_]+)_([^_]+)_(.+)-([0-9a-f]{64})\.log")
 _TARGET = re.compile(r"/[^/_]+_[^/_]+_([^/_]+)/[^/]+/[^/]+$")
@@ -45,17 +47,26 @@ class ContainerReader:
         self._tree = CgroupTree(host_root)
         self._links: dict[str, tuple[str, Container] | None] = {}
         self._last = Containers()
+        self._revision: int | None = None
+        self._reads_since_scan = 0
 
-    def read(self) -> Containers:
+    def read(self, revision: int | None = None) -> Containers:
+        """`revision` is the watcher's. While it and the links stay the same, most reads list no cgroup."""
         try:
             names = os.listdir(self.directory)
         except OSError:
             names = []
         by_id = self._last.by_id
-        if self._links.keys() != set(names):
+        same_links = self._links.keys() == set(names)
+        same_cgroups = revision is not None and revision == self._revision
+        self._reads_since_scan += 1
+        if same_links and same_cgroups and self._reads_since_scan < SCAN_EVERY:
+            return self._last
+        if not same_links:
             self._links = {name: self._links.get(name) or read_link(self.directory, name) for name in names}
             by_id = dict(link for link in self._links.values() if link)
         cgroups, pod_uids = self._tree.scan()
+        self._revision, self._reads_since_scan = revision, 0
         current = Containers(by_id, cgroups if pod_uids else None, pod_uids or None)
         if current != self._last:
             self._last = current

@@ -52,6 +52,7 @@ class Watcher:
         self._no_instance: Problem | None = None
         self._standstills, self._watched = standstills(), True
         self._noted: tuple[PodResources | None, ApiView | None] = (None, None)
+        self._revision = 0
         self._closed = False
 
     def start(self) -> None:
@@ -82,6 +83,7 @@ class Watcher:
                 events += self._events()
                 now = self._now()
             if events and self._watches:
+                self._revision += 1
                 overflowed = any(event.change & OVERFLOWED for event in events)
                 moment = Moment(now, at_once=not (stood_still or overflowed))
                 self._watches.apply(events, moment)
@@ -99,6 +101,12 @@ class Watcher:
             self._note_exclusive_cpus(kubelet, api)
             watched, self._watched = self._watched, True
             return now, Edges(spans=self._lives.take(now), watched=watched)
+
+    def revision(self) -> int | None:
+        """The same number for as long as no cgroup comes or goes. None while one could do so unseen."""
+        with self._changed:
+            self.drain()
+            return self._revision if self._watches and self._watches.are_whole() else None
 
     def wait_for_started(self, timeout: float | None) -> bool:
         """Returns False once the watcher is closed."""
@@ -142,6 +150,7 @@ class Watcher:
             if watches.refusal:  # It may be over by the time of the survey.
                 self._fallbacks.report(fallbacks.no_watch(watches.refusal), now)
             if is_new or not watches.are_whole():
+                self._revision += 1
                 watches.survey(Moment(now, at_once=False))
                 self._hand_on_started()
             problem = fallbacks.no_watch(watches.refusal) if watches.refusal else None

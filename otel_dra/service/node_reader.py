@@ -73,7 +73,7 @@ class NodeReader:
     def read(self, timeout: float) -> Snapshot:
         deadline = time.monotonic() + timeout
         # Containers come first, so that every container seen belongs to a pod that the kubelet knows.
-        containers = self._containers_source.read(self._containers.read, deadline) or Containers()
+        containers = self._containers_source.read(self._find_containers, deadline) or Containers()
         deadline = max(deadline, time.monotonic() + timeout / 2)
         kubelet = self._kubelet_source.read(lambda: self._kubelet.read(deadline), deadline)
         if kubelet and kubelet.pods and not os.path.isdir(self._containers.directory):
@@ -107,6 +107,9 @@ class NodeReader:
         self._kubelet_source.close()
         self._kubelet.close()
         self._claims.close()
+
+    def _find_containers(self) -> Containers:
+        return self._containers.read(self._watcher.revision())
 
     def _notice(self) -> None:
         self._watcher.drain()

@@ -7,7 +7,7 @@ import pkgutil
 import time
 
 STEPS = {
-    "Finding containers": "otel_dra.node.containers:ContainerReader.read",
+    "Finding containers": "otel_dra.service.node_reader:NodeReader._find_containers",
     "The kubelet's list": "otel_dra.node.kubelet:Kubelet.read",
     "Turning NVML's answers into points": "otel_dra.receivers.nvml.receiver:NvmlReceiver.read",
     "Reading cpusets and `/proc/stat`": "otel_dra.receivers.cpuset.receiver:CpusetReceiver.read",
