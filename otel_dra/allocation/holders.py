@@ -93,12 +93,11 @@ class Directory:
         pod = self.pod(name, uid)
         if pod is None:
             return holder
-        owners = [pod.workload] if pod.workload else []
-        if pod.cronjob:
-            owners.append(("CronJob", pod.cronjob))
+        owners = _owners(pod)
         return replace(
             holder,
             container_id=holder.container_id or _container_id(pod, container),
+            is_init=any(spec.name == container and spec.role == "init" for spec in pod.containers),
             workload=owners[-1] if owners else None,
             owners=dict(owners),
             labels=pod.labels,
@@ -152,6 +151,11 @@ class Directory:
         ]
 
 
+def _owners(pod: Pod) -> list[tuple[str, str]]:
+    owners = [pod.workload] if pod.workload else []
+    return [*owners, ("CronJob", pod.cronjob)] if pod.cronjob else owners
+
+
 def _container_id(pod: Pod, container: str) -> str:
     return next((spec.id for spec in pod.containers if spec.name == container), "")
 
@@ -167,5 +171,6 @@ def add_detail(old: Holder, new: Holder) -> Holder:
         namespace_labels={**new.namespace_labels, **old.namespace_labels},
         container_id=new.container_id or old.container_id,
         started=new.started or old.started,
+        is_init=old.is_init or new.is_init,
     )
     return old if merged == old else merged

@@ -34,6 +34,9 @@ from otel_dra.node.api.view import Name
 from otel_dra.node.edges import Edges
 from otel_dra.node.snapshot import Snapshot
 
+KUBELET_WAIT = 30.0
+"""Seconds for which a downtime waits for a silent kubelet."""
+
 
 class Moment(NamedTuple):
     time: int
@@ -73,6 +76,7 @@ class Ledger:
         self._news = False
         """Allocations have been resolved anew since accounts were last opened and closed."""
         self._watching = False
+        self._returned_at: float | None = None
         self._unreported: Cycle | None = None
         self._unreported_seconds = 0.0
 
@@ -88,7 +92,8 @@ class Ledger:
         cpu_reading = self._take_cpu_claims(readings)
         self._sightings.add(edges)
 
-        if self._awaits_the_api_server(snapshot):
+        if self._downtime_waits(snapshot):
+            self._sightings.add_unbooked(snapshot)
             self._resolve(snapshot, ())
             self._add(self._unbooked(snapshot, readings, gpu_readings), 0.0)
             return
@@ -115,7 +120,7 @@ class Ledger:
         """
         self.last = None
         self.counters.series.clear()
-        self.gpus.meters, self.gpus.waiting.doubts = {}, []
+        self.gpus.meters, self.gpus.waiting.doubts, self.gpus.held_back.stretches = {}, [], []
 
     def advance(self, snapshot: Snapshot, readings: Mapping[str, Readings]) -> Cycle:
         """Books and reports."""
@@ -180,10 +185,16 @@ class Ledger:
         self._unreported = cycle.after(self._unreported) if self._unreported else cycle
         self._unreported_seconds += seconds
 
-    def _awaits_the_api_server(self, snapshot: Snapshot) -> bool:
-        """A downtime is booked once its first answer has said, or has failed to say, who came and went."""
-        has_returned = self.last is not None and not self._watching
-        return has_returned and snapshot.api is not None and snapshot.api.pods_awaited
+    def _downtime_waits(self, snapshot: Snapshot) -> bool:
+        """It is booked once the API server and the kubelet have said, or failed to say, who came and went."""
+        if self.last is None or self._watching:
+            return False
+        if self._returned_at is None:
+            self._returned_at = snapshot.monotonic
+        if snapshot.api is not None and snapshot.api.pods_awaited:
+            return True
+        has_pods = snapshot.edges is not None and snapshot.containers.pod_uids is not None
+        return has_pods and snapshot.kubelet is None and snapshot.monotonic - self._returned_at < KUBELET_WAIT
 
     def _take_cpu_claims(self, readings: Mapping[str, Readings]) -> CpuReading | None:
         reading = next((one.cpus for one in readings.values() if one.cpus is not None), None)
@@ -207,7 +218,8 @@ class Ledger:
         node = (snapshot.kubelet, snapshot.containers, snapshot.api, snapshot.mig_instances)
         inputs = (*node, snapshot.boot_id, self.inventory, self._cpu_claims)
         if sighted or inputs != self._resolved_from:
-            previous = [*self.resolution.allocations, *(a for one in sighted for a in one.allocations)]
+            seen = (a for one in reversed(sighted) for a in one.allocations)  # The first knows most.
+            previous = [*self.resolution.allocations, *seen]
             self.resolution = self._resolved(snapshot, self.inventory, self._cpu_claims, previous)
             self._resolved_from, self._news = inputs, True
 

@@ -60,7 +60,8 @@ class MissedPods:
         return records
 
     def _missed(self, accounted_for: Collection[str]) -> list[tuple[Name, Pod]]:
-        api, since = self.interval.snapshot.api, self.interval.time_at(0)
+        api = self.interval.snapshot.api
+        since = max(self.interval.time_at(0), self.interval.last_booked)  # The clock may have been set back.
         return [
             (name, pod)
             for name, pod in (api.pods.items() if api else ())

@@ -74,7 +74,7 @@ class Departure(NamedTuple):
 
 
 def arrival(holder: Holder, interval: Interval, takes_over: float | None, *, joins: bool) -> Arrival:
-    """`takes_over` is when another account of its pod left the device; with `joins`, one has had it before."""
+    """`takes_over` is when another account of its pod left the device; with `joins`, one had it before."""
     span = interval.span(holder.pod_uid)
     run = span.runs.get(holder.container_id)
     if takes_over is not None:
@@ -108,16 +108,14 @@ def departure(account: Account, interval: Interval) -> Departure:
     """Of a holder that the kubelet no longer lists, or whose pod's cgroup has gone."""
     if interval.rebooted:
         return Departure(interval.moment_of(interval.last_booked), estimated=True)
-    span = interval.span(account.holder.pod_uid)
-    run = span.runs.get(account.holder.container_id)
-    for edge in (span.ended, account.empty_since, run.ended if run and not span.gone else None):
-        if edge is not None:
-            return Departure(edge)
-    if interval.watched:
-        return Departure(interval.begins + interval.seconds * MIDDLE, estimated=True)
-    pod = interval.directory.pod(account.holder.pod_name, account.holder.pod_uid)
-    ended = interval.moment_of(pod.ended) if pod and pod.ended else interval.begins
-    return Departure(_within(interval, ended), estimated=True)
+    edge = _edge_of_departure(account.holder, interval)
+    if edge is not None:
+        return Departure(edge)
+    if not interval.watched:
+        return Departure(_unwatched_departure(account, interval), estimated=True)
+    if account.empty_since is not None:
+        return Departure(account.empty_since)
+    return Departure(interval.begins + interval.seconds * MIDDLE, estimated=True)
 
 
 def stay(holder: Holder, interval: Interval, came: Arrival | None, went: Departure | None) -> Stay:
@@ -207,6 +205,23 @@ def _unwatched_arrival(holder: Holder, interval: Interval) -> Arrival:
     start = interval.time_of(moment)
     # With no time to book, the allocation begins at the agent's first sight of it, which is no estimate.
     return Arrival(moment, start, min(holder.started, start), estimated=interval.seconds > 0, adopted=True)
+
+
+def _edge_of_departure(holder: Holder, interval: Interval) -> float | None:
+    """Its pod's, unless the pod went on without it."""
+    span = interval.span(holder.pod_uid)
+    run = span.runs.get(holder.container_id)
+    if run is None or run.ended is None:
+        return span.ended
+    was_followed = holder.is_init and any((other.began or 0) >= run.ended for other in span.runs.values())
+    return run.ended if was_followed or (span.ended is None and not span.gone) else span.ended
+
+
+def _unwatched_departure(account: Account, interval: Interval) -> float:
+    last_seen = interval.begins if account.empty_since is None else account.empty_since
+    pod = interval.directory.pod(account.holder.pod_name, account.holder.pod_uid)
+    ended = min(interval.moment_of(pod.ended), interval.ends) if pod and pod.ended else last_seen
+    return ended if ended > interval.begins else last_seen
 
 
 def _ran(holder: Holder, interval: Interval, there: Stay) -> Period | None:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from otel_dra.allocation.grants import Grants
 from otel_dra.allocation.holders import Directory, add_detail
 from otel_dra.allocation.inventory import Inventory
-from otel_dra.allocation.values import DEVICE_UNKNOWN, UNRESOLVED, Allocation, with_step
+from otel_dra.allocation.values import DEVICE_UNKNOWN, UNRESOLVED, Allocation, Holder, with_step
 from otel_dra.allocation.vendors import BUILT_IN, Vendors
 from otel_dra.model.attributes import Attributes
 from otel_dra.node.api.view import ApiView, Name
@@ -99,10 +99,10 @@ def _unreported(
 def _stands(old: Allocation, snapshot: Snapshot, directory: Directory, has_claims: bool) -> bool:
     """Whether an allocation that the kubelet does not report now is still true."""
     if snapshot.kubelet is None:
-        return directory.runs(old.holder) is not False
+        return _may_be_there(old.holder, snapshot, directory)
     if not directory.is_listed(old.holder.pod_name):
         # A kubelet that has just started answers before it has heard of its pods.
-        return snapshot.kubelet.restarted and directory.runs(old.holder) is not False
+        return snapshot.kubelet.restarted and _may_be_there(old.holder, snapshot, directory)
     # A running container cannot lose a claim. The kubelet reports none if it misses one of them, and
     # only the API server shows an init container's.
     if old.source != "dra" or old.status == "not_prepared" or has_claims:
@@ -110,6 +110,14 @@ def _stands(old: Allocation, snapshot: Snapshot, directory: Directory, has_claim
     if not old.holder.container and snapshot.api and snapshot.api.pods_live:
         return False
     return directory.runs(old.holder) is True
+
+
+def _may_be_there(holder: Holder, snapshot: Snapshot, directory: Directory) -> bool:
+    """A pod holds while it pulls an image or waits to restart a container too, and it has a cgroup then."""
+    pods_with_cgroups = snapshot.containers.pod_uids
+    if snapshot.edges is not None and pods_with_cgroups is not None:
+        return not holder.pod_uid or holder.pod_uid in pods_with_cgroups
+    return directory.runs(holder) is not False
 
 
 def _containers_before_pods(allocations: list[Allocation]) -> list[Allocation]:

@@ -11,6 +11,8 @@ from otel_dra.allocation.inventory import Inventory
 from otel_dra.allocation.resolve import Resolution
 from otel_dra.allocation.values import Allocation
 from otel_dra.allocation.vendors import Vendors
+from otel_dra.node.api.view import ApiView, Name
+from otel_dra.node.containers import Containers
 from otel_dra.node.edges import Edges, Sighting
 from otel_dra.node.snapshot import Snapshot
 
@@ -26,11 +28,21 @@ class Sighted(NamedTuple):
 
 class Sightings:
     def __init__(self) -> None:
-        self._unused: dict[str, Sighting] = {}
+        self._of_pods: dict[str, Sighting] = {}
+        """By UID, those that are yet to be used."""
+        self._of_the_node: list[Sighting] = []
 
     def add(self, edges: Edges | None) -> None:
         spans = edges.spans if edges else {}
-        self._unused |= {uid: span.sighting for uid, span in spans.items() if span.sighting}
+        self._of_pods |= {uid: span.sighting for uid, span in spans.items() if span.sighting}
+
+    def add_unbooked(self, snapshot: Snapshot) -> None:
+        """A snapshot that is not booked is a sighting of all its pods. The first and the last are kept."""
+        if kubelet := snapshot.kubelet:
+            containers, api, mig = snapshot.containers, snapshot.api, snapshot.mig_instances
+            self._of_the_node[1:] = [
+                Sighting(kubelet=kubelet, containers=containers, api=api, mig_instances=mig)
+            ]
 
     def take(
         self,
@@ -41,35 +53,54 @@ class Sightings:
         resolve: Resolve,
     ) -> list[Sighted]:
         """Resolves each, but for those of pods that started after the snapshot read the node."""
-        sightings, self._unused = self._unused, {}
+        of_pods, self._of_pods = self._of_pods, {}
         found = []
-        for uid, sighting in sightings.items():
+        for uid, sighting in of_pods.items():
             span = edges.spans.get(uid) if edges else None
             if (
                 span
                 and not span.gone
                 and next(reversed(list(span.runs)), "") not in snapshot.containers.by_id
             ):
-                self._unused[uid] = sighting
+                self._of_pods[uid] = sighting
             else:
-                found.append(_resolve(uid, sighting, inventory, last, resolve))
+                then = _resolve(sighting, snapshot.api, inventory, last, resolve)
+                found.append(Sighted([a for a in then.allocations if a.holder.pod_uid == uid], then))
+        while self._of_the_node:
+            then = _resolve(self._of_the_node.pop(), snapshot.api, inventory, last, resolve)
+            found.append(Sighted(list(then.allocations), then))
         return found
 
 
 def _resolve(
-    uid: str, sighting: Sighting, inventory: Inventory, last: Resolution, resolve: Resolve
-) -> Sighted:
+    sighting: Sighting, api_now: ApiView | None, inventory: Inventory, last: Resolution, resolve: Resolve
+) -> Resolution:
+    names = {(pod.namespace, pod.name) for pod in sighting.kubelet.pods}
     then = Snapshot(
         time=0,
         monotonic=0.0,
         kubelet=sighting.kubelet,
         containers=sighting.containers,
-        api=sighting.api,
+        api=sighting.api and _completed(sighting.api, api_now or ApiView(), names, sighting.containers),
         mig_instances=sighting.mig_instances,
     )
-    names = {(pod.namespace, pod.name) for pod in sighting.kubelet.pods}
-    resolution = resolve(then, inventory, [a for a in last.allocations if a.holder.pod_name in names])
-    return Sighted([a for a in resolution.allocations if a.holder.pod_uid == uid], resolution)
+    return resolve(then, inventory, [a for a in last.allocations if a.holder.pod_name in names])
+
+
+def _completed(then: ApiView, now: ApiView, names: Collection[Name], containers: Containers) -> ApiView:
+    """With the answers that have come since. No more are awaited, and a pod that ran was not finished."""
+    running = containers.pod_uids or ()
+    pods = {name: now.pods[name] for name in names if name in now.pods and now.pods[name].uid in running}
+    pods |= then.pods
+    return replace(
+        then,
+        pods={
+            name: replace(pod, finished=False) if pod.uid in running else pod for name, pod in pods.items()
+        },
+        claims={**now.claims, **then.claims},
+        pools=then.pools or now.pools,
+        awaited=frozenset(),
+    )
 
 
 def lasting_devices(now: Inventory, before: Collection[str]) -> Inventory:

@@ -9,6 +9,7 @@ from otel_dra.allocation.accounts import Account, Key, account_key
 from otel_dra.allocation.interval import Interval
 from otel_dra.allocation.presence import Arrival, Departure, Stay
 from otel_dra.allocation.reserved import update_share
+from otel_dra.allocation.resolve import Resolution
 from otel_dra.allocation.sightings import Sighted
 from otel_dra.allocation.values import Allocation, Status, continues
 from otel_dra.node.edges import PATIENCE
@@ -84,21 +85,25 @@ class Turnover:
 
     def _pass_through(self, sighted: Sequence[Sighted], listed: Sequence[Allocation]) -> None:
         """Opens and closes the accounts of allocations that neither snapshot has."""
-        known = self._known(listed) if sighted else {}
+        known: dict[tuple[str, ...], list[Allocation]] = {}
+        if sighted:
+            _note(known, (a for a in listed if a.status != "finished"))
+            _note(known, (a for account in self._there for a in account.allocations))
         for one in sighted:
             new = [a for a in one.allocations if not any(continues(b, a) for b in known.get(a.key, ()))]
             for key, allocations in _by_account(new, "claim_unverified", "holds").items():
-                account = self._open(key, allocations)
-                if account.device:
-                    update_share(account, one.resolution.holding.get(account.device.id, allocations))
-                self._close(account)
+                _note(known, allocations)
+                self._pass(key, allocations, one.resolution)
 
-    def _known(self, listed: Sequence[Allocation]) -> dict[tuple[str, ...], list[Allocation]]:
-        known: dict[tuple[str, ...], list[Allocation]] = {}
-        for allocation in (*listed, *(a for account in self._there for a in account.allocations)):
-            if allocation.status != "finished":
-                known.setdefault(allocation.key, []).append(allocation)
-        return known
+    def _pass(self, key: Key, allocations: list[Allocation], then: Resolution) -> None:
+        holder = allocations[0].holder
+        others = self._of_the_same_pod_and_device(key, holder.pod_uid)
+        if key.kind == "cpu" and holder.is_init and self._were_open.intersection(others):
+            return  # The pod's other container is booked these CPUs already.
+        account = self._open(key, allocations)
+        if account.device:
+            update_share(account, then.holding.get(account.device.id, allocations))
+        self._close(account)
 
     def _open(self, key: Key, allocations: list[Allocation]) -> Account:
         interval = self._interval
@@ -108,7 +113,7 @@ class Turnover:
             account.awaits_edge_since = interval.ends
             came = presence.arrival_at(interval.ends, interval)
         else:
-            others = self._of_the_same_pod_and_device(account)
+            others = self._of_the_same_pod_and_device(key, account.holder.pod_uid)
             joins = _what_of(account) in self._closed or any(one in self._were_open for one in others)
             came = presence.arrival(account.holder, interval, self._handed_on(others), joins=joins)
         self._begin(account, came, booked_from=interval.begins)
@@ -160,18 +165,20 @@ class Turnover:
     def _close(self, account: Account) -> None:
         self._settle_start(account, last_chance=True)
         went = self._went[account] = presence.departure(account, self._interval)
-        if not went.estimated:
-            self._notice_return(account, went.moment)
-            account.end = self._interval.time_of(went.moment)
-        elif self._interval.rebooted:
+        if self._interval.rebooted:
             account.unbooked = None
+        else:
+            self._notice_return(account, went.moment)
+            if not went.estimated or went.moment < self._interval.begins:
+                account.end = self._interval.time_of(went.moment)
         account.closed, account.empty_since = True, None
 
-    def _of_the_same_pod_and_device(self, account: Account) -> list[Account]:
-        uid, holds = account.holder.pod_uid, account.key.holds
-        if not holds or not self._interval.span(uid).runs:  # The CPU manager gives each container its own.
+    def _of_the_same_pod_and_device(self, key: Key, uid: str) -> list[Account]:
+        if (
+            not key.holds or not self._interval.span(uid).runs
+        ):  # The CPU manager gives each container its own.
             return []
-        return [one for one in self._there if one.key.holds == holds and one.holder.pod_uid == uid]
+        return [one for one in self._there if one.key.holds == key.holds and one.holder.pod_uid == uid]
 
     def _handed_on(self, accounts: Iterable[Account]) -> float | None:
         """When the last of these was seen to end while its pod went on."""
@@ -185,6 +192,11 @@ class Turnover:
             ):
                 moments.append(went.moment)
         return max(moments, default=None)
+
+
+def _note(known: dict[tuple[str, ...], list[Allocation]], allocations: Iterable[Allocation]) -> None:
+    for allocation in allocations:
+        known.setdefault(allocation.key, []).append(allocation)
 
 
 def _what_of(account: Account) -> tuple[str, str]:

@@ -53,6 +53,8 @@ class Holder(Struct, frozen=True, kw_only=True, dict=True, omit_defaults=True):
     """Of the container's latest run."""
     started: int = 0
     """When that run began, in nanoseconds since the epoch; 0 where unknown."""
+    is_init: bool = False
+    """An init container, which holds only while it runs."""
 
     @property
     def name(self) -> tuple[str, str, str]:

@@ -5,9 +5,9 @@ import pytest
 from otel_dra.model.batch import Event
 from otel_dra.model.readings import GpuReading
 from otel_dra.node.api.view import ClaimUse, ContainerSpec, Pod
-from otel_dra.node.edges import Edges
+from otel_dra.node.edges import Edges, Span
 from tests.support.ledger import EPOCH, Books, api, board, claim, pod, running
-from tests.support.timeline import Life, Timeline
+from tests.support.timeline import BOOT, Life, Timeline
 
 A, B = pod("a", claim("c", "gpu-0")), pod("b", claim("d", "gpu-0"))
 USAGE, ENERGY = "dra.usage.gpu.time", "dra.allocation.gpu.energy"
@@ -165,3 +165,36 @@ def test_those_who_held_before_and_after_a_downtime_share_it_evenly():
 def test_a_held_gpu_that_is_no_longer_listed_is_still_booked_to_its_holder():
     books = Books(pods=[A]).step(gpus=[]).step().restart().step().step()
     assert books.booked() == {("a", "unknown"): 40}
+
+
+def test_a_pod_that_started_in_a_downtime_and_ends_while_that_waits_is_booked():
+    books = Timeline(Life("a", 15, (16, 314), 315)).step().restart()
+    books.step(
+        300, edges=Edges(), api=api(pods_live=False, pods_awaited=True, awaited=frozenset({("team", "a")}))
+    )
+    books.step(api=api(), edges=Edges(spans={"uid-a": Span(ended=BOOT + 315, gone=True)}))
+    assert (books.allocations(), books.total("gpu.time.unknown")) == ([("a", 16, 315, True)], {"a": 299})
+
+
+def test_a_downtime_waits_a_while_for_a_silent_kubelet():
+    books = Books(edges=Edges()).restart().step(300, pods=None, containers=running("a", started=15))
+    assert books.step(pods=[A]).booked() == {("a", "unknown"): 295, (None, "unknown"): 15}
+    books = Books(edges=Edges()).restart().step(300, pods=None, containers=running("a"))
+    assert books.step(30).booked() == {(None, "unknown"): 330}
+
+
+@pytest.mark.parametrize(("ended", "end"), [(290, 290), (7, 8), (None, 8)])
+def test_a_pod_that_was_empty_when_the_agent_stopped_ends_when_the_api_server_says(ended, end):
+    books = Books(pods=[A], containers=running("a"), edges=Edges())
+    books.step(edges=Edges(spans={"uid-a": Span(ended=BOOT + 8)})).restart()
+    pods = {"a": Pod(uid="uid-a", finished=True, ended=at(ended))} if ended else {}
+    books.step(300, pods=[], edges=Edges(), api=api(pods=pods))
+    assert ends(books) == [("a", 0, end, True)]
+    assert sum(books.booked(k8s_pod_name="a").values()) == end
+
+
+def test_a_clock_that_was_set_back_in_a_downtime_bills_no_finished_pod_again():
+    pods = {"done": finished("done", 2, 18, resources={"nvidia.com/gpu": 1})}
+    books = Books(allocatable={"nvidia.com/gpu": ("GPU-0",)}).step(20).restart()
+    books.now, books.boot = books.now - 40, books.boot - 40
+    assert ends(books.step(60, api=api(pods=pods))) == []

@@ -3,11 +3,14 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
 from otel_dra.model.batch import Event
 from otel_dra.model.readings import GpuReading
 from otel_dra.node.api.view import ClaimUse, ContainerSpec, Pod
-from otel_dra.node.edges import PATIENCE, Edges, Run, Span
+from otel_dra.node.containers import Containers
+from otel_dra.node.edges import PATIENCE, Edges, Run, Sighting, Span
+from otel_dra.node.podresources import PodResources
 from tests.support.ledger import EPOCH, Books, api, board, claim, instance, pod, result, running
 from tests.support.timeline import BOOT, Life, Timeline
 
@@ -192,3 +195,40 @@ def test_an_allocation_that_drops_out_of_the_list_and_returns_does_not_begin_at_
     books = Timeline(Life("a", 1, (2, 38), 39)).step().step(pods=[]).step().step()
     (_, _, first_end, _), (_, second_start, _, incomplete) = books.allocations()
     assert (first_end, second_start, incomplete) == (15, 20, True)
+
+
+@pytest.mark.parametrize("runs", [(45, 57), (3, 15)], ids=["pulling its image", "waiting to restart"])
+@pytest.mark.parametrize(
+    "answer", [{"pods": None}, {"pods": [], "restarted": True}], ids=["silent", "restarted"]
+)
+def test_a_pod_whose_container_is_not_running_outlasts_a_kubelet_that_does_not_list_it(runs, answer):
+    books = steps(Timeline(Life("a", 2, runs, 58)), 2).step(**answer).step(restarted=False)
+    assert steps(books, 2).allocations() == [("a", 2, 58, False)]
+    assert books.total("gpu.time.idle") == {"a": 56}
+
+
+@pytest.mark.parametrize(
+    ("claims", "ends"),
+    [({"a": [result("gpu-0")]}, 1), ({}, 1), ({"a": [result("gpu-0", admin_access=True)]}, 0)],
+    ids=["holds", "never answered", "watches"],
+)
+def test_a_short_pods_claim_that_was_awaited_when_it_was_sighted_takes_the_later_answer(claims, ends):
+    life = Life("a", 1, (2, 6), 7, grant=pod("a", claim("a", "gpu-0", uid="uid-a")))
+    span = life.span(0, 10)
+    span = replace(span, sighting=replace(span.sighting, api=api(awaited=frozenset({("team", "a")}))))
+    books = Timeline(life).step(edges=Edges(spans={life.uid: span}), api=api(claims))
+    assert books.allocations() == [("a", 1, 7, False)] * ends
+
+
+def test_an_init_container_hands_on_at_its_own_end_though_its_pod_ends_in_the_same_interval():
+    def view(init_runs):
+        warmup = ContainerSpec("warmup", "init", (ClaimUse("c"),), id="w", running=init_runs)
+        main = ContainerSpec("ctr", id="" if init_runs else "m", running=not init_runs)
+        return api({"c": [result("gpu-0")]}, {"a": Pod(uid="u", containers=(warmup, main))})
+
+    sighting = Sighting(kubelet=PodResources((pod("a"),)), containers=Containers(), api=view(False))
+    runs = {"w": Run(ended=BOOT + 2), "m": Run(began=BOOT + 3, ended=BOOT + 7)}
+    edges = Edges(spans={"u": Span(ended=BOOT + 8, gone=True, runs=runs, sighting=sighting)})
+    books = Books(pods=[pod("a")], api=view(True), edges=Edges()).step(pods=[], api=api(), edges=edges)
+    assert books.booked(k8s_container_name="warmup") == {("a", "idle"): 2}
+    assert books.booked(k8s_container_name=None) == {("a", "idle"): 6, (None, "free"): 2}
