@@ -1,4 +1,4 @@
-"""A bill from `increase()`, over more than a thousand jobs of five seconds to a minute."""
+"""A bill from `increase()`, over more than a thousand jobs of one second to a minute."""
 
 import random
 from collections import Counter
@@ -12,6 +12,7 @@ SECONDS = 5700
 INTERVAL = 10
 # Each has its own range of lengths and loads, so that time booked to the wrong one does not cancel out.
 NAMESPACES = {
+    "flashes": ((1, 8), (0.3, 1.0)),  # Each is shorter than the interval.
     "blinks": ((5, 20), (0.1, 0.5)),  # Some of these come and go between two cycles.
     "tests": ((10, 20), (0.1, 0.5)),
     "batch": ((10, 45), (0.4, 0.8)),
@@ -43,14 +44,12 @@ def jobs():
 
 
 SCENARIO = from_plain({"gpus": [{"minor": minor} for minor in range(8)], "pods": list(jobs())})
+BETWEEN_CYCLES = [pod for pod in SCENARIO.pods if pod.start // INTERVAL == pod.end // INTERVAL]
 
 
-SEEN = [pod for pod in SCENARIO.pods if pod.start // INTERVAL < pod.end // INTERVAL]
-
-
-def truth(busy, pods=SCENARIO.pods):
+def truth(busy):
     seconds = Counter()
-    for pod in pods:
+    for pod in SCENARIO.pods:
         load = pod.containers[0].processes[0].load
         seconds[pod.namespace] += load.busy_seconds(pod.start, pod.end) if busy else pod.end - pod.start
     return dict(seconds)
@@ -58,7 +57,7 @@ def truth(busy, pods=SCENARIO.pods):
 
 @pytest.fixture(scope="module")
 def recordings(tmp_path_factory):
-    assert sum(pod.namespace != "blinks" for pod in SCENARIO.pods) > 1000
+    assert len(SCENARIO.pods) > 1000 and len(BETWEEN_CYCLES) > 100
     with replayed(SCENARIO, SECONDS, tmp_path_factory.mktemp("jobs"), ("push", "scrape")) as recordings:
         yield recordings
 
@@ -78,12 +77,10 @@ def errors(measured, true):
 
 
 @pytest.mark.parametrize(("states", "busy"), [("busy", True), (".+", False)], ids=["busy", "held"])
-def test_jobs_of_an_interval_or_more_are_within_two_percent_and_shorter_ones_may_go_unbilled(
-    recording, states, busy
-):
+def test_every_namespace_is_billed_within_two_percent(recording, states, busy):
     measured, true = billed(recording, states), truth(busy)
-    print(f"{len(SCENARIO.pods)} jobs, {len(SCENARIO.pods) - len(SEEN)} unseen:", errors(measured, true))
-    assert measured == pytest.approx({**true, "blinks": truth(busy, SEEN)["blinks"]}, rel=0.02)
+    print(f"{len(SCENARIO.pods)} jobs, {len(BETWEEN_CYCLES)} between two cycles:", errors(measured, true))
+    assert measured == pytest.approx(true, rel=0.02)
 
 
 def test_all_series_add_up_to_the_time_watched(recording):

@@ -33,19 +33,25 @@ class Host:
         """The body. A failure is an AssertionError, which `wait_for` reads as "not yet"."""
         if query:
             url += "?" + urllib.parse.urlencode(query)
+        return self._send(urllib.request.Request(url, headers=headers or {}), tls)
+
+    def post_json(self, url, value, *, headers=None, tls=None):
+        headers = {**(headers or {}), "Content-Type": "application/json"}
+        return json.loads(self._send(urllib.request.Request(url, json.dumps(value).encode(), headers), tls))
+
+    def get_json(self, url, **options):
+        return json.loads(self.http_get(url, **options))
+
+    def _send(self, request, tls):
         opener = urllib.request.build_opener(
             urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls)
         )
-        request = urllib.request.Request(url, headers=headers or {})
         try:
             with self.network(), opener.open(request, timeout=30) as reply:
                 return reply.read().decode()
         except OSError as error:
             body = error.read().decode() if isinstance(error, urllib.request.HTTPError) else ""
-            raise AssertionError(f"GET {url}: {error} {body}") from error
-
-    def get_json(self, url, **options):
-        return json.loads(self.http_get(url, **options))
+            raise AssertionError(f"{request.get_method()} {request.full_url}: {error} {body}") from error
 
 
 LOCAL = Host()

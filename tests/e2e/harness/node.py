@@ -174,6 +174,11 @@ class Node(Host):
         # Pods are refused until a controller has made this account.
         wait_for(lambda: self.get(f"/api/v1/namespaces/{name}/serviceaccounts/default"), name, PATIENCE, 0.1)
 
+    def create_pod(self, pod):
+        """Like `apply`, for a test that makes many: it costs a small part of kubectl's CPU."""
+        url = f"https://{self.address}/api/v1/namespaces/{pod['metadata']['namespace']}/pods"
+        return self.post_json(url, pod, **self._credentials)
+
     def pod(self, namespace, name):
         return self.get(f"/api/v1/namespaces/{namespace}/pods/{name}")
 

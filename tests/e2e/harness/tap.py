@@ -1,4 +1,4 @@
-"""An OTLP/HTTP server that keeps what a Collector sends it, as plain values."""
+"""An OTLP/HTTP server that keeps what a Collector or an agent sends it, as plain values."""
 
 import gzip
 import threading
@@ -30,6 +30,13 @@ class Event(NamedTuple):
     time: float
     severity: int
     resource: dict
+
+
+def seconds_held(end, kind):
+    """An end event's totals for `gpu` or `cpu`, over all states."""
+    return sum(
+        value for key, value in end.attributes.items() if key.startswith(f"dra.allocation.{kind}.time.")
+    )
 
 
 def _plain(value):
@@ -89,7 +96,9 @@ class Tap:
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
                 received, decode = routes[self.path]
-                body = gzip.decompress(self.rfile.read(int(self.headers["Content-Length"])))
+                body = self.rfile.read(int(self.headers["Content-Length"]))
+                if self.headers["Content-Encoding"] == "gzip":
+                    body = gzip.decompress(body)
                 received += list(decode(body))  # In one step, so that a test never sees half a request.
                 self.send_response(200)
                 self.send_header("Content-Length", "0")
