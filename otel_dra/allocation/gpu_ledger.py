@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 
 from otel_dra.allocation import presence
@@ -65,6 +65,7 @@ class GpuLedger:
             self._begin_a_boot(interval)
         self._unsettled_since = presence.unsettled_since(interval, list(stays))
         boards = self.boards.follow(interval, stays, inventory)
+        detached = inventory.remembered - {reading.device.board for reading in readings.values()}
         booking = GpuBooking()
         for id, board in boards.items():
             self._book_missed(board)
@@ -72,7 +73,7 @@ class GpuLedger:
             for portion in board.portions:
                 reading = readings.get(portion.device.id)
                 activity, held = self._observe(interval, portion, reading or GpuReading(portion.device))
-                unheld = self._unheld_state(interval, inventory, activity.reading)
+                unheld = self._unheld_state(interval, activity.reading, detached)
                 booked = self._book_time(interval, portion, activity, held, unheld)
                 self._book_past(interval, portion)
                 seconds |= booked
@@ -173,10 +174,10 @@ class GpuLedger:
                 holding = interval.resolution.holding.get(portion.device.id, [])
                 book_reserved(self._counters, account, seconds * portion.size, holding)
 
-    def _unheld_state(self, interval: Interval, inventory: Inventory, reading: GpuReading) -> str:
+    def _unheld_state(self, interval: Interval, reading: GpuReading, detached: Set[str]) -> str:
         """Time is free only where the agent watched, and can name everyone who may hold the device."""
-        detached = interval.edges is not None and reading.device.board in inventory.remembered
-        if not interval.watched or detached or not self._kubelet_has_answered:
+        is_detached = interval.edges is not None and reading.device.board in detached
+        if not interval.watched or is_detached or not self._kubelet_has_answered:
             return "unknown"
         may_be_held = self._vendors.may_be_held(reading.device, interval.resolution.without_device)
         return "unknown" if may_be_held else "free"

@@ -152,6 +152,13 @@ def test_time_is_not_free_while_no_receiver_lists_the_gpus():
     assert Books(edges=Edges()).step(gpus=None).booked() == {(None, "unknown"): 10}
 
 
+def test_a_gpu_that_is_listed_as_lost_or_known_only_from_a_relay_is_still_free():
+    lost = [GpuReading(board(0), instances_listed=False)]
+    assert Books(edges=Edges()).step(gpus=lost).booked() == {(None, "free"): 10}
+    relayed = [GpuReading(board(0), 0.0)]
+    assert Books(edges=Edges()).step(gpus=None, relayed=relayed).booked() == {(None, "free"): 10}
+
+
 def test_a_gpu_that_is_unlisted_while_a_downtime_waits_keeps_that_downtime():
     books = Books(gpus(2)).restart().step(gpus=gpus(1), api=api(pods_awaited=True)).restart()
     assert books.step(gpus=gpus(2), api=api()).booked(USAGE) == {(None, "unknown"): 40}
