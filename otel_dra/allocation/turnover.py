@@ -59,8 +59,7 @@ class Turnover:
             if not self._interval.begins - PATIENCE < moment <= now or self._interval.span(what[0]).gone:
                 del self._closed[what]
         for account in self._there:
-            span = self._interval.span(account.holder.pod_uid)
-            if account.closed and span.began is not None and not span.gone:
+            if account.closed and not self._interval.span(account.holder.pod_uid).gone:
                 self._closed[_what_of(account)] = now
 
     def _stay(self, account: Account) -> Stay:

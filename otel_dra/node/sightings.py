@@ -85,6 +85,12 @@ class Listing:
         )
 
 
+def lists_devices(sighting: Sighting) -> bool:
+    pods = sighting.kubelet.pods
+    prepared = any(claim.devices for pod in pods for claim in _claims(pod))
+    return prepared or any(pod.cpus or any(c.resources or c.cpus for c in pod.containers) for pod in pods)
+
+
 def with_exclusive_cpus(kubelet: PodResources, api: ApiView | None) -> set[Name]:
     names = {(pod.namespace, pod.name) for pod in kubelet.pods if _lists_cpus(pod)}
     if api:

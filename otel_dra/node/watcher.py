@@ -17,7 +17,7 @@ from otel_dra.node.inotify import OVERFLOWED, Event, Inotify
 from otel_dra.node.lives import Lives
 from otel_dra.node.pod_life import Moment
 from otel_dra.node.podresources import PodResources
-from otel_dra.node.sightings import with_exclusive_cpus
+from otel_dra.node.sightings import lists_devices, with_exclusive_cpus
 from otel_dra.node.watches import Watches
 
 
@@ -42,7 +42,8 @@ class Watcher:
         threaded: bool,
     ) -> None:
         self._host_root, self._now, self._count_standstills = host_root, now, standstills
-        self._threaded = threaded
+        self._telemetry, self._threaded = telemetry, threaded
+        self._needs_survey = False
         self._changed = threading.Condition()
         self._lives = Lives()
         self._fallbacks = fallbacks.Fallbacks(telemetry)
@@ -125,7 +126,9 @@ class Watcher:
 
     def sighted(self, uid: str, sighting: Sighting, *, has_exclusive_cpus: bool) -> None:
         with self._changed:
-            if pod := self._lives.pods.get(uid):
+            pod = self._lives.pods.get(uid)
+            # A second look can come after the kubelet has let go of the pod's devices.
+            if pod and not (pod.sighting and lists_devices(pod.sighting) and not lists_devices(sighting)):
                 pod.sighting, pod.is_news = sighting, True
                 pod.has_exclusive_cpus |= has_exclusive_cpus
 
@@ -149,7 +152,8 @@ class Watcher:
         if watches:
             if watches.refusal:  # It may be over by the time of the survey.
                 self._fallbacks.report(fallbacks.no_watch(watches.refusal), now)
-            if is_new or not watches.are_whole():
+            if is_new or self._needs_survey or not watches.are_whole():
+                self._needs_survey = False
                 self._revision += 1
                 watches.survey(Moment(now, at_once=False))
                 self._hand_on_started()
@@ -176,6 +180,10 @@ class Watcher:
     def _follow(self, inotify: Inotify) -> None:
         while not self._closed:
             inotify.wait()
-            self.drain()
+            try:
+                self.drain()
+            except Exception as error:  # Without this thread, each cycle would stamp the events late.
+                self._telemetry.warn("edges", f"some pods' starts or ends could not be read: {error!r}")
+                self._needs_survey = True
         with self._changed:
             inotify.close()
