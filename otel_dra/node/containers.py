@@ -78,7 +78,8 @@ def read_link(directory: Path, name: str) -> tuple[str, Container] | None:
     match = _LINK.fullmatch(name)
     if not match:
         return None
-    path = directory / name
+    # pathlib would intern each new name, and Python's table of those then doubles, by about 1 MiB.
+    path = f"{directory}/{name}"
     try:
         target, started = _TARGET.search(os.readlink(path)), os.lstat(path).st_mtime_ns
     except OSError:

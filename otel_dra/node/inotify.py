@@ -30,7 +30,7 @@ class Inotify:
         self._inotify = INotify(nonblocking=True)
         self._wake = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
 
-    def watch(self, directory: Path, changes: int) -> int:
+    def watch(self, directory: Path | str, changes: int) -> int:
         """Returns the watch's number. Safe to repeat, which picks up a directory that was replaced."""
         return int(self._inotify.add_watch(directory, changes))
 

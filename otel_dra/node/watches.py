@@ -69,7 +69,8 @@ class Watches:
 
     def _enter(self, directory: str, pod: str, moment: Moment) -> list[str]:
         """Returns the paths of the pods and containers in it. One can be there before the watch is."""
-        path = self._files.root / directory
+        # As text, since pathlib would intern each new pod's name.
+        path = f"{self._files.root}/{directory}".removesuffix("/")
         number = self._watch(path, _OF_CGROUPS)
         if number is not None:
             self._numbers[directory], self._directories[number] = number, (directory, pod)
@@ -104,7 +105,7 @@ class Watches:
         if link := read_link(self._links, name):
             self._lives.link_made(*link, moment, self._files)
 
-    def _watch(self, path: Path, changes: int) -> int | None:
+    def _watch(self, path: Path | str, changes: int) -> int | None:
         try:
             return self._inotify.watch(path, changes)
         except (FileNotFoundError, NotADirectoryError):
@@ -114,7 +115,7 @@ class Watches:
             return None
 
 
-def _list(directory: Path) -> list[str]:
+def _list(directory: Path | str) -> list[str]:
     try:
         return os.listdir(directory)
     except OSError:  # A cgroup can vanish at any time.
