@@ -21,9 +21,11 @@ from otel_dra.allocation.history import History
 from otel_dra.allocation.interval import Interval
 from otel_dra.allocation.inventory import Inventory, take_stock
 from otel_dra.allocation.missed import MissedPods
-from otel_dra.allocation.presence import Stay, Stays
-from otel_dra.allocation.resolve import Resolution, resolve
-from otel_dra.allocation.sightings import Sighted, Sightings, lasting_devices, with_stand_in
+from otel_dra.allocation.presence import Stays
+from otel_dra.allocation.records import end_of, start_of
+from otel_dra.allocation.resolve import Resolution
+from otel_dra.allocation.resolver import Resolver
+from otel_dra.allocation.sightings import Sighted
 from otel_dra.allocation.statements import Record
 from otel_dra.allocation.turnover import Closed, Turnover
 from otel_dra.allocation.values import Allocation
@@ -55,8 +57,6 @@ class Ledger:
         vendors: Vendors = BUILT_IN,
     ) -> None:
         """`kinds` is what the receivers watch, of `gpu` and `cpu`."""
-        self._kinds = kinds
-        self._own_pod = own_pod
         self._vendors = vendors
         # These are what `ledger_format` stores.
         self.last: Moment | None = None
@@ -68,13 +68,8 @@ class Ledger:
 
         self._cpus = CpuLedger(self.counters, idle_threshold)
         self._history = History()
-        self._resolved_from: tuple[object, ...] = ()
-        self._cpu_claims: Mapping[str, frozenset[int]] = {}
-        self._ended_cpu_claims: dict[str, frozenset[int]] = {}
-        self._sightings = Sightings()
+        self._resolver = Resolver(kinds, own_pod, vendors)
         self._closed: Closed = {}
-        self._news = False
-        """Allocations have been resolved anew since accounts were last opened and closed."""
         self._watching = False
         self._returned_at: float | None = None
         self._unreported: Cycle | None = None
@@ -86,23 +81,24 @@ class Ledger:
         last = self.last or now
         rebooted = now.boot_id != last.boot_id or now.monotonic < last.monotonic
         if rebooted:
-            self.inventory, self.resolution, self._resolved_from = Inventory(), Resolution(), ()
-        devices_before = self.inventory.by_id
-        self.inventory, gpu_readings = take_stock(readings.values(), self.inventory)
-        cpu_reading = self._take_cpu_claims(readings)
-        self._sightings.add(edges)
+            self.inventory, self.resolution = Inventory(), Resolution()
+        inventory_before, held_before = self.inventory, self.resolution
+        self.inventory, gpu_readings = take_stock(readings.values(), inventory_before)
+        cpu_reading = next((one.cpus for one in readings.values() if one.cpus is not None), None)
+        self._resolver.note(cpu_reading, edges)
 
         if self._downtime_waits(snapshot):
-            self._sightings.add_unbooked(snapshot)
-            self._resolve(snapshot, ())
+            self.resolution = self._resolver.unbooked(snapshot, self.inventory, held_before)
             self._add(self._unbooked(snapshot, readings, gpu_readings), 0.0)
             return
-        sighted = self._resolve_sightings(snapshot, edges, devices_before)
-        self._resolve(snapshot, sighted)
+        sighted = self._resolver.sighted(snapshot, edges, self.inventory, inventory_before, held_before)
+        self.resolution = self._resolver.current(snapshot, self.inventory, held_before, sighted)
+
         seconds = _uptime_since(last, now) if rebooted else now.monotonic - last.monotonic
         watched = self._watching and not rebooted and (edges is None or edges.watched)
         interval = Interval(snapshot, self.resolution, edges, last.time, seconds, watched, rebooted)
-        self._add(self._book(interval, sighted, readings, gpu_readings, cpu_reading), seconds)
+        stays = self._follow_allocations(interval, sighted, changed=self.resolution is not held_before)
+        self._add(self._book(interval, stays, readings, gpu_readings, cpu_reading), seconds)
         self.last, self._watching = now, True
 
     def report(self) -> Cycle:
@@ -130,16 +126,15 @@ class Ledger:
     def _book(
         self,
         interval: Interval,
-        sighted: Sequence[Sighted],
+        stays: Stays,
         readings: Mapping[str, Readings],
         gpu_readings: Mapping[str, GpuReading],
         cpu_reading: CpuReading | None,
     ) -> Cycle:
-        stays = self._stays(interval, sighted)
         self.counters.now = interval.snapshot.time
         gpus = self.gpus.book(interval, stays, self.inventory, gpu_readings)
         cpus = self._cpus.book(interval, stays, cpu_reading)
-        records = self._announce(interval, stays | gpus.stays)
+        records = self._announce(interval, {**stays, **gpus.stays})
         if not interval.watched and interval.seconds:
             missed = MissedPods(interval, self.counters, self.inventory, self._vendors, gpus.unheld)
             records += missed.book({account.holder.pod_uid for account in stays})
@@ -196,56 +191,12 @@ class Ledger:
         has_pods = snapshot.edges is not None and snapshot.containers.pod_uids is not None
         return has_pods and snapshot.kubelet is None and snapshot.monotonic - self._returned_at < KUBELET_WAIT
 
-    def _take_cpu_claims(self, readings: Mapping[str, Readings]) -> CpuReading | None:
-        reading = next((one.cpus for one in readings.values() if one.cpus is not None), None)
-        if reading is not None:
-            self._cpu_claims = reading.claims
-            self._ended_cpu_claims |= reading.ended_claims
-        return reading
-
-    def _resolve_sightings(
-        self, snapshot: Snapshot, edges: Edges | None, devices_before: Collection[str]
-    ) -> list[Sighted]:
-        cpu_claims, self._ended_cpu_claims = {**self._ended_cpu_claims, **self._cpu_claims}, {}
-
-        def resolve_one(then: Snapshot, inventory: Inventory, previous: Sequence[Allocation]) -> Resolution:
-            return self._resolved(then, inventory, cpu_claims, previous)
-
-        inventory = lasting_devices(self.inventory, devices_before)
-        return self._sightings.take(snapshot, edges, inventory, self.resolution, resolve_one)
-
-    def _resolve(self, snapshot: Snapshot, sighted: Sequence[Sighted]) -> None:
-        node = (snapshot.kubelet, snapshot.containers, snapshot.api, snapshot.mig_instances)
-        inputs = (*node, snapshot.boot_id, self.inventory, self._cpu_claims)
-        if sighted or inputs != self._resolved_from:
-            seen = (a for one in reversed(sighted) for a in one.allocations)  # The first knows most.
-            previous = [*self.resolution.allocations, *seen]
-            self.resolution = self._resolved(snapshot, self.inventory, self._cpu_claims, previous)
-            self._resolved_from, self._news = inputs, True
-
-    def _resolved(
-        self,
-        snapshot: Snapshot,
-        inventory: Inventory,
-        cpu_claims: Mapping[str, frozenset[int]],
-        previous: Sequence[Allocation],
-    ) -> Resolution:
-        gpus = inventory.confirmed() if "gpu" in self._kinds or inventory.devices else None
-        cpus = cpu_claims if "cpu" in self._kinds else None
-        return resolve(snapshot, gpus, cpus, previous, self._own_pod, self._vendors)
-
-    def _stays(self, interval: Interval, sighted: Sequence[Sighted]) -> dict[Account, Stay]:
+    def _follow_allocations(self, interval: Interval, sighted: Sequence[Sighted], *, changed: bool) -> Stays:
         has_edges = interval.edges is not None and bool(interval.edges.spans)
-        if not (self._news or has_edges or any(account.unsettled for account in self.accounts.values())):
+        if not (changed or has_edges or any(account.unsettled for account in self.accounts.values())):
             return dict.fromkeys(self.accounts.values(), presence.THROUGHOUT)
-        self._news = False
-        completed = [
-            one._replace(
-                allocations=[with_stand_in(a, self.inventory, self._vendors) for a in one.allocations]
-            )
-            for one in sighted
-        ]
-        return Turnover(interval, self.accounts, self._closed).follow(completed)
+        sighted = [self._resolver.with_stand_ins(one, self.inventory) for one in sighted]
+        return Turnover(interval, self.accounts, self._closed).follow(sighted)
 
     def _announce(self, interval: Interval, stays: Stays) -> list[Record]:
         """The starts and ends. An account that is in doubt until it ends has neither."""
@@ -253,9 +204,9 @@ class Ledger:
         for account, stay in stays.items():
             if not (account.id or account.in_doubt or account.only_watched or account.awaits_edge_since):
                 account.give_id()
-                records.append(_start(account))
+                records.append(start_of(account))
             if account.closed and account.id:
-                end = _end(account, stay, interval)
+                end = end_of(account, stay, interval)
                 records.append(end)
                 seen_gone = interval.snapshot.time if interval.watched and stay.end_estimated else end.time
                 self._history.close(account, seen_gone)
@@ -271,24 +222,3 @@ def _uptime_since(last: Moment, now: Moment) -> float:
     if now.monotonic < last.monotonic:
         return now.monotonic
     return min(now.monotonic, max((now.time - last.time) / 1e9, 0.0))
-
-
-def _start(account: Account) -> Record:
-    return Record(
-        id=account.id, allocations=account.allocations, start=account.start, adopted=account.adopted
-    )
-
-
-def _end(account: Account, stay: Stay, interval: Interval) -> Record:
-    if account.end is not None:
-        end = account.end
-    elif not interval.watched and not stay.end:
-        end = interval.last_booked
-    else:
-        end = interval.time_at(stay.end)
-    # Input with no edges at all, such as an old capture, has every edge estimated, so that says nothing.
-    estimated = stay.end_estimated or account.start_estimated
-    incomplete = estimated if interval.edges is not None else stay.end_estimated and not interval.watched
-    return replace(
-        _start(account), end=max(end, account.start), incomplete=incomplete, totals=dict(account.totals)
-    )
