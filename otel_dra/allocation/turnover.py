@@ -132,19 +132,16 @@ class Turnover:
         if since is None:
             return
         began = None if interval.rebooted else presence.edge_of_arrival(account.holder, interval)
-        if began is not None:
-            came = presence.arrival_at(began if began >= interval.begins else min(began, since), interval)
-            self._begin(account, came, booked_from=since)
-            if began >= interval.begins:
-                self._came[account] = came
-        elif (
-            last_chance
-            or interval.ends - since >= PATIENCE
-            or not presence.edge_is_due(account.holder, interval)
-        ):
+        if began is None:
+            may_wait = not last_chance and interval.ends - since < PATIENCE
+            if may_wait and presence.edge_is_due(account.holder, interval):
+                return
             account.start_estimated = True
+        elif began >= interval.begins:  # The kubelet listed it before its cgroup was made.
+            self._came[account] = presence.arrival_at(began, interval)
+            self._begin(account, self._came[account], booked_from=interval.begins)
         else:
-            return
+            self._begin(account, presence.arrival_at(min(began, since), interval), booked_from=since)
         account.awaits_edge_since = None
 
     def _notice_emptiness(self, account: Account) -> None:
@@ -173,22 +170,17 @@ class Turnover:
         account.closed, account.empty_since = True, None
 
     def _of_the_same_pod_and_device(self, key: Key, uid: str) -> list[Account]:
-        if (
-            not key.holds or not self._interval.span(uid).runs
-        ):  # The CPU manager gives each container its own.
+        # The CPU manager gives each container CPUs of its own, and those accounts hold nothing by name.
+        if not key.holds or not self._interval.span(uid).runs:
             return []
         return [one for one in self._there if one.key.holds == key.holds and one.holder.pod_uid == uid]
 
     def _handed_on(self, accounts: Iterable[Account]) -> float | None:
         """When the last of these was seen to end while its pod went on."""
         moments = []
-        for account in accounts:
-            went = self._went[account] if account.closed else None
-            if (
-                went
-                and not went.estimated
-                and went.moment != self._interval.span(account.holder.pod_uid).ended
-            ):
+        for account in (one for one in accounts if one.closed):
+            went, pod_ended = self._went[account], self._interval.span(account.holder.pod_uid).ended
+            if not went.estimated and went.moment != pod_ended:
                 moments.append(went.moment)
         return max(moments, default=None)
 
